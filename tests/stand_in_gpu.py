@@ -1,9 +1,11 @@
-"""What the launch path uses of `numba.cuda`, on host memory and with the emulator for a processor.
+"""What the launch path uses of `numba.cuda` and the driver, on host memory and the emulator.
 
 Kernels are really compiled, for the signatures that the launch path asks for, and get raw pointers.
 """
 
+import ctypes
 import inspect
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +16,7 @@ from workbench.backends.emulator.decoder import decode
 from workbench.backends.emulator.launch import Addresses, Launch
 
 KERNELS = {}
+SUCCESS = (0,)
 
 
 class Foreign:
@@ -30,78 +33,87 @@ class Foreign:
         raise TypeError("device memory cannot be read from the host")
 
 
-def at_pointer(description):
-    return np.asarray(SimpleNamespace(__array_interface__=description))
+def at_pointer(pointer, dtype, shape, strides=None):
+    fields = {"data": (pointer, False), "typestr": dtype.str, "shape": shape, "strides": strides}
+    return np.asarray(SimpleNamespace(__array_interface__=fields | {"version": 3}))
 
 
-class View:
-    def __init__(self, gpu, description, owner):
-        self.gpu, self.values, self.owner = gpu, at_pointer(description), owner
-
-    def copy_to_device(self, values):
-        assert (values.dtype, values.shape) == (self.values.dtype, self.values.shape)
-        self.values[...] = values
-        self.gpu.transferred += values.nbytes
-
-    def copy_to_host(self):
-        self.gpu.transferred += self.values.nbytes
-        return self.values.copy()
-
-
-class Kernel:
-    def __init__(self, gpu, function, signature):
-        self.gpu, self.function, self.signature = gpu, function, signature
-        self.overloads = {
-            signature: SimpleNamespace(max_cooperative_grid_blocks=lambda *_: gpu.room)
-        }
-
-    def __getitem__(self, configuration):
-        blocks, threads, _stream, shared = configuration
-        grid = (*np.atleast_1d(blocks).tolist(), 1, 1)[:3]
-
-        def launch(*given):
-            values = [each.values if isinstance(each, View) else each for each in given]
-            kernel = KERNELS.setdefault(self.function, cuda.jit(self.function))
-            for value, expected in zip(values, self.signature, strict=True):
-                found = kernel.typeof_pyval(value)
-                assert found == expected or found.copy(layout="A") == expected
-            named = dict(zip(inspect.signature(self.function).parameters, values, strict=True))
-            if "addresses" in named:
-                like, pointers = named["out"].__array_interface__, named["addresses"].tolist()
-                named["addresses"] = Addresses(
-                    [at_pointer(like | {"data": (p, False)}) for p in pointers]
-                )
-            if "layout" in named:  # The kernel reaches the whole array from its first element.
-                shape, strides = named["layout"].T
-                length = (shape - 1) @ strides // named["first"].itemsize + 1
-                named["first"] = np.lib.stride_tricks.as_strided(named["first"], [length])
-            program = decode(*compile_kernel(kernel, self.signature))
-            self.gpu.launched.append(self.function.__name__)
-            Launch(program, grid, (threads, 1, 1), named, 0, shared, self.gpu.room).run()
-
-        return launch
+def unpack(signature, parameters):
+    """Arguments from the driver's array of pointers to them."""
+    pointers = ctypes.cast(parameters, ctypes.POINTER(ctypes.POINTER(ctypes.c_int64)))
+    words = (pointers[place][0] for place in itertools.count())
+    for kind in signature:
+        if isinstance(kind, cuda.types.Array):
+            _, _, size, itemsize, pointer, *layout = itertools.islice(words, 5 + 2 * kind.ndim)
+            shape, strides = tuple(layout[: kind.ndim]), tuple(layout[kind.ndim :])
+            values = at_pointer(pointer, np.dtype(kind.dtype.name), shape, strides)
+            assert (values.size, values.itemsize) == (size, itemsize)
+            assert kind.layout == "A" or values.flags.c_contiguous
+            yield values
+        else:
+            yield next(words) if kind == cuda.types.int64 else ()
 
 
 class StandIn:
+    CUfunction = int
+
     def __init__(self, compute_capability=(9, 0), room=6):
         self.compute_capability, self.room, self.id = compute_capability, room, 0
         self.launched, self.waited_for, self.transferred, self.allocations = [], [], 0, 0
+        self.loaded = []
 
     def get_current_device(self):
         return self
 
     def device_array(self, size, dtype):
         self.allocations += 1
-        return Foreign(np.full(max(size, 64), 0xAB, dtype))
-
-    def from_cuda_array_interface(self, description, owner, sync):
-        return View(self, description, owner)
+        return Foreign(np.full(max(size, 64), 0xABABABAB, dtype))
 
     def jit(self, signature, **_options):
-        return lambda function: Kernel(self, function, signature)
+        def load(function):
+            kernel = KERNELS.setdefault(function, cuda.jit(function))
+            program = decode(*compile_kernel(kernel, signature))
+            loaded = SimpleNamespace(handle=len(self.loaded))
+            self.loaded.append((function, signature, program))
+            compiled = SimpleNamespace(
+                library=SimpleNamespace(get_cufunc=lambda: loaded),
+                cooperative=program.is_cooperative,
+                max_cooperative_grid_blocks=lambda *_: self.room,
+            )
+            return SimpleNamespace(overloads={signature: compiled})
 
-    def external_stream(self, stream):
-        return SimpleNamespace(synchronize=lambda: self.waited_for.append(stream))
+        return load
 
-    def synchronize(self):
-        self.waited_for.append("all")
+    def cuLaunchKernel(self, handle, *arguments):
+        assert not self.loaded[handle][2].is_cooperative
+        return self.cuLaunchCooperativeKernel(handle, *arguments[:-1])
+
+    def cuLaunchCooperativeKernel(self, handle, *arguments):
+        *shapes, shared, _stream, parameters = arguments
+        function, signature, program = self.loaded[handle]
+        names = inspect.signature(function).parameters
+        named = dict(zip(names, unpack(signature, parameters), strict=True))
+        if "addresses" in named:
+            like, pointers = named["out"], named["addresses"].tolist()
+            named["addresses"] = Addresses([at_pointer(p, like.dtype, like.shape) for p in pointers])
+        if "layout" in named:  # The kernel reaches the whole array from its first element.
+            shape, strides = named["layout"].T
+            length = (shape - 1) @ strides // named["first"].itemsize + 1
+            named["first"] = np.lib.stride_tricks.as_strided(named["first"], [length])
+        self.launched.append(function.__name__)
+        Launch(program, tuple(shapes[:3]), tuple(shapes[3:]), named, 0, shared, self.room).run()
+        return SUCCESS
+
+    def cuMemcpyHtoD(self, target, source, size):
+        ctypes.memmove(target, source, size)
+        self.transferred += size
+        return SUCCESS
+
+    cuMemcpyDtoH = cuMemcpyHtoD
+
+    def cuStreamSynchronize(self, stream):
+        self.waited_for.append(stream)
+        return SUCCESS
+
+    def cuCtxSynchronize(self):
+        return self.cuStreamSynchronize("all")

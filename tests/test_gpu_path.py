@@ -1,6 +1,8 @@
 """Arrays that live on a GPU: on a stand-in everywhere, and CuPy's and torch's on a real one."""
 
+import functools
 import re
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +15,7 @@ from tests.oracles import assert_same_bits
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 
 from cuda.bindings import nvjitlink
+from cuda.bindings.driver import CUresult
 
 from tests.stand_in_gpu import Foreign, StandIn
 from workbench.backends import cuda
@@ -24,7 +27,7 @@ X = oracles.sensitive((3, 4, 1100))
 
 
 def install(monkeypatch, **properties):
-    gpu = cuda.Gpu(driver := StandIn(**properties))
+    gpu = cuda.Gpu(driver := StandIn(**properties), driver)
     monkeypatch.setattr(cuda, "current_gpu", lambda: gpu)
     return driver
 
@@ -139,6 +142,36 @@ def test_pagerank_on_a_gpu_has_the_emulators_bits():
     assert_same_bits(real[3], emulated[3])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["cupy", "torch"])
+def test_work_on_another_stream_has_finished_before_it_is_read(name):
+    module = pytest.importorskip(name)
+    x = module.zeros(1 << 26, **({"device": "cuda"} if name == "torch" else {}))
+    wb.reduce(x)  # Compiling would give the other stream time to finish.
+    stream = module.cuda.Stream(**({"non_blocking": True} if name == "cupy" else {}))
+    with module.cuda.stream(stream) if name == "torch" else stream:
+        for _ in range(64):
+            x += 1
+        assert wb.reduce(x) == 2**32
+
+
+@pytest.mark.gpu
+def test_new_threads_can_use_the_gpu():
+    buffer = wb.ReductionBuffer(backend="cuda").accumulate(np.ones(5, np.float32))
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(buffer.read).result() == 5
+    parts = [X * scale for scale in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        totals = list(pool.map(functools.partial(wb.reduce, backend="cuda"), parts))
+    assert_same_bits(np.array(totals), np.array([wb.reduce(part) for part in parts]))
+
+
+def test_an_error_of_the_driver_is_raised(driver):
+    driver.cuMemcpyDtoH = lambda *_: (CUresult.CUDA_ERROR_ILLEGAL_ADDRESS,)
+    with pytest.raises(wb.KernelError, match="ILLEGAL_ADDRESS"):
+        wb.reduce(Foreign(X))
+
+
 def test_data_is_not_copied_and_scratch_is_reused(driver):
     matrix = X.reshape(-1, 3)
     for _ in range(2):
@@ -186,7 +219,7 @@ def test_data_that_is_out_of_reach(driver):
 def test_a_tensor_is_described_without_its_own_interface(driver):
     torch = pytest.importorskip("torch")
     tensor = torch.ones(4, 6, dtype=torch.bfloat16, requires_grad=True).T[1:]
-    found = cuda.describe(tensor)
+    found = cuda.describe(tensor, None)
     assert (found.pointer, found.shape, found.strides) == (tensor.data_ptr(), (5, 4), (2, 12))
     assert found.__cuda_array_interface__["typestr"] == "<i2"
 

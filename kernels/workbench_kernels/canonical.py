@@ -79,11 +79,17 @@ def warp_jobs(totals: Array) -> range:
     return range(cuda.grid(1) // WARP, totals.size, cuda.gridsize(1) // WARP)
 
 
+@device
+def row_and_tile(job: int, totals: Array) -> tuple[int, int]:
+    """Neighbouring warps take neighbouring rows, which share cache lines if `x` is transposed."""
+    return job % len(totals), job // len(totals)
+
+
 @kernel
 def reduce_tiles(op: Operation, x: Array, totals: Array) -> None:
     """The total of each tile of each row of `x`."""
     for job in warp_jobs(totals):
-        row, tile = job // totals.shape[1], job % totals.shape[1]
+        row, tile = row_and_tile(job, totals)
         total = tile_total(op, x[row], None, tile, allows_wide_loads(x[row]), totals)
         if cuda.laneid == 0:
             totals[row, tile] = total
@@ -92,7 +98,7 @@ def reduce_tiles(op: Operation, x: Array, totals: Array) -> None:
 @kernel
 def dot_tiles(x: Array, y: Array, totals: Array) -> None:
     for job in warp_jobs(totals):
-        row, tile = job // totals.shape[1], job % totals.shape[1]
+        row, tile = row_and_tile(job, totals)
         is_wide = allows_wide_loads(x[row]) and allows_wide_loads(y[row])
         total = tile_total(SUM, x[row], y[row], tile, is_wide, totals)
         if cuda.laneid == 0:

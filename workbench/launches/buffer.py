@@ -4,7 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from workbench.backends.choice import with_kernels
 from workbench.backends.device.arrays import DeviceArray
+from workbench.backends.device.interface import Device
 from workbench.backends.emulator.device import Emulator
 from workbench.launches.preparation import carrier_of, fold_totals, kernel_device, prepare
 from workbench.numerics.float_mode import ieee_mode
@@ -28,11 +30,16 @@ class ReductionBuffer:
         backend: str = "auto",
     ) -> None:
         self._format, self._carrier = Format.of(dtype), carrier_of(op, dtype)
-        self._device, _ = kernel_device(backend, [], None)
+        self._backend = with_kernels(backend)
         self._slots = self._device.empty(
             (as_count(slots, "slots", least=1),), self._carrier.format.dtype
         )
         self.reset()
+
+    @property
+    def _device(self) -> Device:
+        """Asked for each time, which gives a new thread its context on the GPU."""
+        return kernel_device(self._backend, [], None)[0]
 
     @property
     def op(self) -> Op:
@@ -51,7 +58,8 @@ class ReductionBuffer:
         """The slots, to pass to a kernel of your own."""
         accumulator = self._carrier.accumulator
         slots = self._slots.but(dtype=accumulator.dtype) if accumulator.size >= 4 else self._slots
-        return self._device.view(slots) if isinstance(self._device, Emulator) else slots
+        device = self._device
+        return device.view(slots) if isinstance(device, Emulator) else slots
 
     def reset(self) -> Self:
         """Put the identity in every slot."""
@@ -63,7 +71,7 @@ class ReductionBuffer:
         self, x: Any, *, blocks: int | None = None, threads: int = 256, seed: int | None = None
     ) -> Self:
         """Combine `x` into the slots, by the atomic strategy."""
-        device, [values] = kernel_device(self._device.capabilities.backend, [x], seed)
+        device, [values] = kernel_device(self._backend, [x], seed)
         if Format.of(values.dtype) is not self._format:
             raise TypeError(f"this buffer is for {self._format}, not {values.dtype}")
         if values.size:
@@ -90,5 +98,5 @@ class ReductionBuffer:
     def __repr__(self) -> str:
         return (
             f"<ReductionBuffer for the {self.op} of {self._format}, {self.slots} slots,"
-            f" {self._device.capabilities.backend}>"
+            f" {self._backend}>"
         )

@@ -71,7 +71,7 @@ def _keep_53_bits(integers: Array) -> Array:
 def settle_nans(values: Array) -> Array:
     """Give every NaN the one pattern that sums and products return."""
     found = Format.of(values.dtype)
-    if not found.is_float:
+    if not found.is_float or (values.size == 1 and not math.isnan(values.item())):
         return values
     with np.errstate(invalid="ignore"):
         missing = np.isnan(values)

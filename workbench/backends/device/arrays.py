@@ -1,20 +1,28 @@
 """Arrays in a device's memory, which the host can describe but not read."""
 
 import dataclasses
+import functools
 import math
 import sys
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
 from workbench.numerics.formats import BFLOAT16, Format
 
+_INTERFACE: Final = "__cuda_array_interface__"
 
+
+@functools.lru_cache(maxsize=1024)
 def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+def kernel_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.int16) if dtype.name == BFLOAT16.name else dtype
+
+
+@dataclasses.dataclass(slots=True, eq=False)
 class DeviceArray:
     pointer: int
     shape: tuple[int, ...]
@@ -38,15 +46,11 @@ class DeviceArray:
 
     @property
     def is_contiguous(self) -> bool:
-        axes = zip(
-            self.shape, self.strides, packed_strides(self.shape, self.dtype.itemsize), strict=True
+        packed = packed_strides(self.shape, self.dtype.itemsize)
+        return self.strides == packed or all(
+            size == 1 or stride == wanted
+            for size, stride, wanted in zip(self.shape, self.strides, packed, strict=True)
         )
-        return all(size == 1 or stride == packed for size, stride, packed in axes)
-
-    @property
-    def carrier(self) -> np.dtype[Any]:
-        """The type in which a kernel takes it."""
-        return np.dtype(np.int16) if self.dtype.name == BFLOAT16.name else self.dtype
 
     def but(self, **changes: Any) -> "DeviceArray":
         return dataclasses.replace(self, **changes)
@@ -58,7 +62,7 @@ class DeviceArray:
 
     def reshaped(self, *shape: int) -> "DeviceArray":
         """For a contiguous array."""
-        return self.but(shape=shape, strides=packed_strides(shape, self.dtype.itemsize))
+        return DeviceArray.packed(self.pointer, shape, self.dtype, self.owner)
 
     def part(self, start: int, stop: int) -> "DeviceArray":
         """A slice of the first axis."""
@@ -74,7 +78,7 @@ class DeviceArray:
             "data": (self.pointer, False),
             "shape": self.shape,
             "strides": None if self.is_contiguous else self.strides,
-            "typestr": self.carrier.str,
+            "typestr": kernel_type(self.dtype).str,
         }
 
 
@@ -84,22 +88,23 @@ def is_on_gpu(x: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(x, torch.Tensor):
         return bool(x.is_cuda)
-    return hasattr(x, "__cuda_array_interface__")
+    # Asking the class is quicker, since a property would build the whole description.
+    return hasattr(type(x), _INTERFACE) or hasattr(x, _INTERFACE)
 
 
-def describe(x: Any) -> DeviceArray:
-    """A CuPy, torch or Numba array on a GPU, with no copy."""
-    if hasattr(
-        x, "data_ptr"
-    ):  # torch's own description refuses bfloat16, and tensors with gradients.
-        x, dtype = x.detach().resolve_neg(), Format.of(x.dtype).dtype
-        strides = tuple(stride * dtype.itemsize for stride in x.stride())
+def describe(x: Any, fields: dict[str, Any] | None) -> DeviceArray:
+    """An array on a GPU, with no copy. `fields` is its `__cuda_array_interface__`.
+
+    A torch tensor needs none, since torch refuses one for bfloat16 and for tensors with gradients.
+    """
+    if fields is None:
+        x, dtype = x.resolve_neg(), Format.of(x.dtype).dtype
+        strides = tuple([stride * dtype.itemsize for stride in x.stride()])
         return DeviceArray(x.data_ptr(), tuple(x.shape), strides, dtype, x)
-    fields = x.__cuda_array_interface__
     if fields.get("mask") is not None:
         raise TypeError("a masked array's mask would be ignored; fill it first")
     if fields["typestr"].startswith(">"):
         raise TypeError("a GPU cannot read a byte-swapped array; convert it with astype")
     dtype = Format.of(getattr(x, "dtype", None) or fields["typestr"]).dtype
     array = DeviceArray.packed(fields["data"][0], tuple(fields["shape"]), dtype, x)
-    return array.but(strides=tuple(fields.get("strides") or array.strides))
+    return array.but(strides=tuple(fields["strides"])) if fields.get("strides") else array

@@ -50,6 +50,8 @@ def _one_stride(x: DeviceArray) -> int | None:
 
 def as_rows(device: Device, x: Data, axes: tuple[int, ...] | None) -> DeviceArray:
     """A matrix with a row for each output. On the device it is a view if two strides will do."""
+    if axes is None and isinstance(x, DeviceArray) and x.is_contiguous:
+        return x.reshaped(1, x.size)
     reduced = list(range(x.ndim) if axes is None else axes)
     kept = [axis for axis in range(x.ndim) if axis not in reduced]
     shape = tuple(math.prod(x.shape[axis] for axis in group) for group in (kept, reduced))

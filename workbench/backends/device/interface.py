@@ -21,9 +21,7 @@ class Call(NamedTuple):
 
     kernel: str
     threads: int
-    arguments: tuple[
-        Any, ...
-    ]  # Each an Op, an int, a DeviceArray, or a list of them for addresses.
+    arguments: tuple[Any, ...]  # Ops, ints, DeviceArrays, and lists of those for their addresses.
     shared_bytes: int = 0
 
 

@@ -1,33 +1,34 @@
 """A built-in kernel and its argument types as one line of text, and back."""
 
+import functools
 import importlib
 import inspect
+import sys
 from typing import Any
 
-from workbench.backends.device.arrays import DeviceArray
+import numpy as np
+
+from workbench.backends.device.arrays import DeviceArray, kernel_type
 from workbench.backends.device.interface import Call
 from workbench.numerics.operations import Op
 
 
+@functools.cache
+def _array_name(dtype: np.dtype[Any], axes: int) -> str:
+    return f"{kernel_type(dtype).name}/{axes}"
+
+
 def _type_name(argument: Any) -> str:
     if isinstance(argument, DeviceArray):
-        return f"{argument.carrier.name}/{argument.ndim}"
-    return (
-        argument.value
-        if isinstance(argument, Op)
-        else "int64/1"
-        if isinstance(argument, list)
-        else "int64"
-    )
+        return _array_name(argument.dtype, len(argument.shape))
+    if isinstance(argument, Op):
+        return argument
+    return "int64/1" if isinstance(argument, list) else "int64"
 
 
 def key_of(call: Call) -> str:
     """Such as `grid.atomic sum float32/1 float32/1`, where 1 is an array's number of axes."""
     return " ".join([call.kernel, *map(_type_name, call.arguments)])
-
-
-def operation_argument(op: str) -> Any:
-    return getattr(importlib.import_module("workbench_kernels"), op.upper())
 
 
 def kernel_and_signature(key: str) -> tuple[Any, tuple[Any, ...]]:
@@ -40,7 +41,7 @@ def kernel_and_signature(key: str) -> tuple[Any, tuple[Any, ...]]:
 
     def numba_type(parameter: str, name: str) -> Any:
         if parameter == "op":
-            return kernel.typeof_pyval(operation_argument(name))
+            return kernel.typeof_pyval(getattr(sys.modules["workbench_kernels"], name.upper()))
         element, _, axes = name.partition("/")
         layout = "A" if parameter in ("x", "y") else "C"
         return (
