@@ -3,7 +3,7 @@ import pytest
 from workbench.backends import cuda
 from workbench.backends.emulator.compiler import has_numba_cuda
 
-GPU_TESTS = {"test_backends.py", "test_gpu_path.py", "test_kernels.py"}
+GPU_TESTS = {"test_backends.py", "test_gpu_path.py", "test_kernels.py", "test_stores.py"}
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -16,6 +16,8 @@ from workbench.backends.emulator.compiler import compile_kernel
 from workbench.backends.emulator.ptx import KERNELS
 from workbench.numerics.formats import FORMATS, Format
 from workbench.numerics.operations import Op
+from workbench.tokens import MemoryScope
+from workbench.tokens.playback import DEMOS
 
 
 def _name(found: Format) -> str:
@@ -43,6 +45,9 @@ def keys() -> Iterator[str]:
         yield f"ranks.fold_ranks int64/1 {accumulator}/1 int64 {source}/1"
         if pair[0].is_float:
             yield f"exact.exact_rows {source}/2 int64/2"
+    yield from (f"stores.{name} int32/2" for name in DEMOS)
+    yield from (f"stores.message {scope} int32/1 int32/1 int32/1" for scope in MemoryScope)
+    yield "stores.play int64/2 int64/1 int32/1"
 
 
 def ptx_of(key: str) -> str:

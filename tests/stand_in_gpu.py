@@ -95,7 +95,9 @@ class StandIn:
         named = dict(zip(names, unpack(signature, parameters), strict=True))
         if "addresses" in named:
             like, pointers = named["out"], named["addresses"].tolist()
-            named["addresses"] = Addresses([at_pointer(p, like.dtype, like.shape) for p in pointers])
+            named["addresses"] = Addresses(
+                [at_pointer(p, like.dtype, like.shape) for p in pointers]
+            )
         if "layout" in named:  # The kernel reaches the whole array from its first element.
             shape, strides = named["layout"].T
             length = (shape - 1) @ strides // named["first"].itemsize + 1

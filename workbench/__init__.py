@@ -1,6 +1,6 @@
 """Why floating-point results change in their last bits, and how to make them stay."""
 
-from workbench import data, orders, shards, views
+from workbench import data, orders, shards, tokens, views
 from workbench.backends.choice import capabilities
 from workbench.backends.device.strategies import ReductionConfig
 from workbench.backends.emulator.run import emulate
@@ -45,6 +45,7 @@ __all__ = [
     "run_kernel",
     "shard_plan",
     "shards",
+    "tokens",
     "ulps",
     "views",
 ]

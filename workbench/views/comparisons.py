@@ -20,9 +20,9 @@ from workbench.views.sheet import (
     RIGHT,
     TOP,
     Sheet,
-    counted,
     tint,
 )
+from workbench.words import counted
 
 _ROW: Final = 0.24
 _SIZE: Final = 8.5

@@ -8,7 +8,8 @@ from workbench.diagnose.divergence import ErrorCurves, Spread, Stall
 from workbench.diagnose.schedules import Drift
 from workbench.numerics.bits import short_decimal
 from workbench.views.chart import HEIGHT, Chart, Scale, decades, power_of_ten, round_numbers
-from workbench.views.sheet import BLUE, GREEN, GREY, INK, PINK, RED, SKY, Sheet, counted, tint
+from workbench.views.sheet import BLUE, GREEN, GREY, INK, PINK, RED, SKY, Sheet, tint
+from workbench.words import counted
 
 _COLOURS: Final = (RED, BLUE, GREEN, PINK)
 _MOST_BARS: Final = 61

@@ -21,10 +21,10 @@ from workbench.views.sheet import (
     RIGHT,
     TOP,
     Sheet,
-    counted,
     fitting,
     tint,
 )
+from workbench.words import counted
 
 _OWNERS: Final = np.array([BLUE, ORANGE, GREEN, PINK])
 _MOST_SHARDS: Final = 64

@@ -61,10 +61,6 @@ def tint(colours: Any, strength: ArrayLike) -> Array:
     return np.asarray(1 - (1 - to_rgba_array(colours)) * np.reshape(strength, (-1, 1)))
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def fitting(texts: list[str], widths: Array | float, size: float = 8) -> list[str]:
     """The texts, or blanks if any is too wide for its place."""
     needed = np.array([len(text) for text in texts]) * size * ADVANCE + 0.03

@@ -24,11 +24,11 @@ from workbench.views.sheet import (
     SKY,
     TOP,
     Sheet,
-    counted,
     fitting,
     tint,
 )
 from workbench.views.trees import Tree
+from workbench.words import counted
 
 _LINES: Final = 12
 _LINE: Final = 0.155

@@ -21,10 +21,10 @@ from workbench.views.sheet import (
     RIGHT,
     TOP,
     Sheet,
-    counted,
     tint,
 )
 from workbench.views.tree_layout import TreeLayout
+from workbench.words import counted
 
 _TIPS_PER_INCH: Final = 16
 _LABEL: Final = 8.0

@@ -17,11 +17,14 @@ class Capabilities(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A kernel by its name in `workbench_kernels`, such as "grid.atomic", and all but its grid."""
+    """A kernel by its name in `workbench_kernels`, such as "grid.atomic", and all but its grid.
+
+    An argument is an operation, a scope, an int, a DeviceArray, or a list of those for addresses.
+    """
 
     kernel: str
     threads: int
-    arguments: tuple[Any, ...]  # Ops, ints, DeviceArrays, and lists of those for their addresses.
+    arguments: tuple[Any, ...]
     shared_bytes: int = 0
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from workbench.backends.device.arrays import DeviceArray, kernel_type
 from workbench.backends.device.interface import Call
-from workbench.numerics.operations import Op
 
 
 @functools.cache
@@ -21,7 +20,7 @@ def _array_name(dtype: np.dtype[Any], axes: int) -> str:
 def _type_name(argument: Any) -> str:
     if isinstance(argument, DeviceArray):
         return _array_name(argument.dtype, len(argument.shape))
-    if isinstance(argument, Op):
+    if isinstance(argument, str):
         return argument
     return "int64/1" if isinstance(argument, list) else "int64"
 
@@ -40,7 +39,7 @@ def kernel_and_signature(key: str) -> tuple[Any, tuple[Any, ...]]:
     kernel = getattr(importlib.import_module(f"workbench_kernels.{module}"), function)
 
     def numba_type(parameter: str, name: str) -> Any:
-        if parameter == "op":
+        if parameter in ("op", "scope"):
             return kernel.typeof_pyval(getattr(sys.modules["workbench_kernels"], name.upper()))
         element, _, axes = name.partition("/")
         layout = "A" if parameter in ("x", "y") else "C"

@@ -11,7 +11,6 @@ from workbench.backends.emulator import archive
 from workbench.backends.emulator.decoder import decode
 from workbench.backends.emulator.launch import Addresses, Launch, resident_by_default
 from workbench.numerics.formats import Array
-from workbench.numerics.operations import Op
 
 
 class Emulator:
@@ -61,7 +60,7 @@ class Emulator:
     def _argument(self, value: Any) -> Any:
         if isinstance(value, list):
             return Addresses([self.view(each) for each in value])
-        if isinstance(value, Op):
+        if isinstance(value, str):
             return ()
         return self.view(value) if isinstance(value, DeviceArray) else value
 

@@ -1,0 +1,63 @@
+"""The cells that an access touches."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from workbench.numerics.formats import Array
+from workbench.tokens.checking.execution import Footprint
+from workbench.tokens.checking.values import Pointer, View
+from workbench.tokens.ir.operations import Tiling
+
+
+def _distinct(offsets: Array, width: int) -> tuple[Array, int | None]:
+    """From elements to cells, ascending."""
+    offsets = np.sort(offsets, axis=None) * width
+    is_repeat = offsets[1:] == offsets[:-1]
+    repeated = int(offsets[is_repeat.argmax()]) if is_repeat.any() else None
+    if repeated is not None:
+        offsets = offsets[np.append(True, ~is_repeat)]
+    return (offsets[:, None] + np.arange(width)).ravel() if width > 1 else offsets, repeated
+
+
+def _outer_sum(axes: list[Array]) -> Array:
+    return np.asarray(functools.reduce(np.add.outer, axes, np.int64(0)))
+
+
+class Footprints:
+    def __init__(self) -> None:
+        self._boxes: dict[Any, tuple[Array, int | None]] = {}
+        self.stored = 0  # How many offsets it has had to work out.
+
+    def _of_offsets(self, offsets: Array, width: int) -> tuple[Array, int | None]:
+        self.stored += offsets.size * width
+        return _distinct(offsets, width)
+
+    def of_pointers(self, pointer: Pointer, mask: Any, shape: tuple[int, ...]) -> Footprint:
+        offsets = np.broadcast_to(pointer.offset, shape)[np.broadcast_to(mask, shape) != 0]
+        return Footprint(pointer.tensor.origin, *self._of_offsets(offsets, pointer.tensor.width))
+
+    def of_tile(self, view: View, tiling: Tiling, indices: list[Any]) -> Footprint:
+        """The part of the tile that lies within the view."""
+        start, sizes, strides, rows = view.base.offset, [], [], None
+        places = zip(indices, tiling.shape, tiling.steps, tiling.axes, strict=True)
+        for place, (index, size, step, axis) in enumerate(places):
+            if place == tiling.gathered:
+                rows = np.broadcast_to(index, size)
+                rows = rows[(rows >= 0) & (rows < view.shape[axis])] * view.strides[axis]
+                continue
+            low, high = max(index * step, 0), min(index * step + size, view.shape[axis])
+            start += low * view.strides[axis]
+            sizes.append(max(high - low, 0))
+            strides.append(view.strides[axis])
+        tensor = view.base.tensor
+        key = (*sizes, *strides, tensor.width)
+        if rows is not None or (box := self._boxes.get(key)) is None:
+            axes = [np.arange(size) * stride for size, stride in zip(sizes, strides, strict=True)]
+            box = self._of_offsets(
+                _outer_sum(axes if rows is None else [rows, *axes]), tensor.width
+            )
+            if rows is None:
+                self._boxes[key] = box
+        return Footprint(tensor.origin + start * tensor.width, *box)

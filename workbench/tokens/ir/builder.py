@@ -1,0 +1,344 @@
+"""Write a tile program in Python. Each call adds lines of Tile IR, and the reader does the rest."""
+
+import contextlib
+import itertools
+import math
+import numbers
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+
+from workbench.backends.emulator.ptx import Location
+from workbench.numerics.formats import Array
+from workbench.numerics.inputs import as_count
+from workbench.tokens.graph import Token
+from workbench.tokens.ir.arguments import MOST_CELLS
+from workbench.tokens.ir.expressions import ELEMENTS, Place, TensorView, Tile, tile_type
+from workbench.tokens.ir.operations import SCOPES, Kernel
+from workbench.tokens.ir.reading import DEEPEST, read_kernel
+from workbench.tokens.ir.statements import names_in
+from workbench.tokens.vocabulary import legal
+
+_ATOMICS: Final = ("add", "and", "or", "xor", "min", "max", "xchg")
+_SCOPE_WORDS: Final = {scope: word for word, scope in SCOPES.items()}
+_HERE: Final = str(Path(__file__).parent)
+
+
+@dataclass(eq=False)
+class Carried:
+    """A variable that holds a token. Loops carry it from round to round, and branches hand it on."""
+
+    token: Token
+
+
+After: TypeAlias = Token | Carried | list[Token | Carried] | tuple[Token | Carried, ...] | None
+
+
+@dataclass
+class _Scope:
+    names: set[str] = field(default_factory=set)
+    carried: list[Carried] = field(default_factory=list)
+    constants: dict[str, str] = field(default_factory=dict)
+    on_entry: list[Token] | None = None  # Set while `otherwise` may still come.
+
+
+def _callers_line() -> Location:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith((_HERE, contextlib.__file__)):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Builder:
+    def __init__(self, name: str) -> None:
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise ValueError(f"a program's name is one word, such as 'copy', not {name!r}")
+        self.name, self.arguments = name, dict[str, Any]()
+        self._parameters, self._lines = list[str](), list[tuple[str, Location]]()
+        self._scopes, self._numbers, self._tokens = (
+            [_Scope()],
+            itertools.count(),
+            dict[Token, str](),
+        )
+        self._kernel: Kernel | None = None
+        self._is_sealed = False
+
+    @property
+    def kernel(self) -> Kernel:
+        if len(self._scopes) > 1:
+            raise ValueError("the program is not finished; leave its `with` blocks first")
+        if self._kernel is None:
+            header = f"entry @{self.name}({', '.join(self._parameters)}) {{"
+            text = "\n".join([header, *(line for line, _ in self._lines), "}"])
+            sources = {number: source for number, (_, source) in enumerate(self._lines, 2)}
+            self._kernel = read_kernel(text, sources=sources)
+        return self._kernel
+
+    def _fresh(self, stem: str = "") -> str:
+        self._scopes[-1].names.add(name := f"%{stem}{next(self._numbers)}")
+        return name
+
+    def _check_open(self, text: str = "") -> None:
+        if self._is_sealed:
+            raise ValueError("only a program that is written in Python can be added to")
+        for name in names_in(text):
+            if not any(name in scope.names for scope in self._scopes):
+                raise ValueError(
+                    "this uses a value or token from inside a loop or branch that has ended;"
+                    " to bring a token out, keep it in program.carried(...)"
+                )
+        self._kernel = None
+
+    def _add(self, line: str) -> None:
+        self._check_open(line)
+        self._lines.append((line, _callers_line()))
+
+    def emit(self, text: str, stem: str = "") -> str:
+        """Add an operation with one result, and return that result's name."""
+        self._add(f"{(name := self._fresh(stem))} = {text}")
+        return name
+
+    def tile(self, value: Any, shape: tuple[int, ...], element: str) -> Tile:
+        """A number or a tile, as a tile of this shape and type."""
+        if isinstance(value, Tile):
+            if value.builder is not self:
+                raise ValueError("this value belongs to another program")
+            return value.fitted(shape, element)
+        is_float = element[0] in "fb"
+        if not isinstance(value, numbers.Real if is_float else numbers.Integral):
+            raise TypeError(
+                f"expected a {'' if is_float else 'whole '}number or a tile, not {value!r}"
+            )
+        number = float(value) if is_float else int(value)
+        if not is_float and not -(2 ** (bits := int(element[1:])) // 2) <= number < 2**bits:
+            raise ValueError(f"{number} does not fit in {element}")
+        text = f"constant <{element}: {number}> : {tile_type(shape, element)}"
+        name = next((each.constants[text] for each in self._scopes if text in each.constants), None)
+        if name is None:
+            name = self._scopes[-1].constants[text] = self.emit(text, "cst")
+        return Tile(self, name, shape, element)
+
+    def alike(self, a: Tile, b: Any) -> tuple[Tile, Tile]:
+        """Both in the larger shape and the wider type."""
+        tiles = [a, b] if isinstance(b, Tile) else [a]
+        shape = max((each.shape for each in tiles), key=math.prod)
+        element = max(
+            tiles, key=lambda each: (each.is_float, int(each.element.lstrip("ifb")))
+        ).element
+        return self.tile(a, shape, element), self.tile(b, shape, element)
+
+    def truth(self, value: Any, shape: tuple[int, ...]) -> Tile:
+        is_number = isinstance(value, Tile) and value.element != "i1"
+        return self.tile(value != 0 if is_number else value, shape, "i1")
+
+    def tensor(self, name: str, like: Any, dtype: Any = "float32") -> TensorView:
+        """An argument. `like` is a shape, or a NumPy array, which also gives strides and aliasing."""
+        self._check_open()
+        if not (isinstance(name, str) and name.isidentifier()) or name in self.arguments:
+            raise ValueError(f"a tensor's name is one word that no other has, not {name!r}")
+        if not isinstance(like, np.ndarray):
+            shape = [as_count(size, "a size") for size in (like if np.iterable(like) else [like])]
+            if math.prod(shape) > MOST_CELLS:
+                raise ValueError(f"{name} is past the limit of {MOST_CELLS:,} elements")
+            like = np.zeros(shape, dtype)
+        array: Array = like
+        if array.dtype.name not in ELEMENTS:
+            raise TypeError(f"a tensor cannot hold {array.dtype}; use one of {', '.join(ELEMENTS)}")
+        base = Tile(self, f"%{name}.ptr", (), f"ptr<{ELEMENTS[array.dtype.name]}>")
+        sizes, strides = (
+            tuple(Tile(self, f"%{name}.{part}{axis}", (), "i32") for axis in range(array.ndim))
+            for part in ("size", "stride")
+        )
+        for parameter in (base, *sizes, *strides):
+            self._parameters.append(f"{parameter.name}: {parameter.type}")
+            self._scopes[0].names.add(parameter.name)
+        self.arguments[name] = array
+        return TensorView(base, sizes, strides)
+
+    def block_id(self, axis: int = 0) -> Tile:
+        if as_count(axis, "axis") > 2:
+            raise ValueError(f"a grid has the axes 0, 1 and 2, not {axis}")
+        names = [self._fresh("block") for _ in range(3)]
+        self._add(f"{', '.join(names)} = get_tile_block_id : tile<i32>")
+        return Tile(self, names[axis], (), "i32")
+
+    def arange(self, n: int) -> Tile:
+        shape = (as_count(n, "n", least=1),)
+        return Tile(self, self.emit(f"iota : {tile_type(shape, 'i32')}"), shape, "i32")
+
+    def _token(self, name: str) -> Token:
+        self._tokens[token := Token(name=name)] = name
+        return token
+
+    def _name_of(self, after: After) -> str:
+        if isinstance(after, list | tuple):
+            after = self.join(*after)
+        token = after.token if isinstance(after, Carried) else after
+        if not isinstance(token, Token):
+            raise TypeError(f"expected a token, not {token!r}; a load gives a value and a token")
+        if token not in self._tokens:
+            raise ValueError(f"{token!r} is not a token of this program")
+        return self._tokens[token]
+
+    def make_token(self) -> Token:
+        """A token that waits for nothing."""
+        return self._token(self.emit("make_token : token", "t"))
+
+    def join(self, *tokens: Token | Carried) -> Token:
+        """A token that waits for all of these."""
+        if len(names := list(map(self._name_of, tokens))) < 2:
+            return self._token(names[0]) if names else self.make_token()
+        return self._token(self.emit(f"join_tokens {', '.join(names)} : token", "t"))
+
+    def carried(self, first: After = None) -> Carried:
+        """Pass it as `after`, and assign to its `token`, inside loops and branches or after them."""
+        self._scopes[-1].carried.append(
+            variable := Carried(self._token(self._name_of(first or ())))
+        )
+        return variable
+
+    def _access(
+        self,
+        kind: str,
+        place: Place,
+        value: Any,
+        after: After,
+        manner: tuple[Any, Any],
+        op: str = "",
+    ) -> tuple[Any, Token]:
+        if not isinstance(place, Place):
+            raise TypeError(
+                "expected a tile of a view, such as view[0, j], or tensor.pointers(...)"
+            )
+        ordering, scope = legal(kind, *manner)
+        operands, types = [place.text, *[op] * bool(op)], [place.types]
+        if kind != "load":
+            tile, comes_first = (
+                self.tile(value, place.shape, place.element),
+                kind == "store" and place.is_view,
+            )
+            operands.insert(0 if comes_first else len(operands), tile.name)
+            types.insert(0 if place.is_view else 1, tile.type)
+        if place.mask is not None:
+            operands, types = [*operands, place.mask.name], [*types, place.mask.type]
+        token = "" if after is None else f" token = {self._name_of(after)}"
+        name = f"{kind}_{'view' if place.is_view else 'ptr'}_tko"
+        name = {"atomic_view_tko": "atomic_red_view_tko", "atomic_ptr_tko": "atomic_rmw_tko"}.get(
+            name, name
+        )
+        found = None
+        if kind == "load" or name == "atomic_rmw_tko":
+            found = Tile(self, self._fresh("tile"), place.shape, place.element)
+        words = f"{ordering} {_SCOPE_WORDS[scope]}" if scope else ordering
+        gives, done = ([] if found is None else [found]), self._fresh("t")
+        self._add(
+            f"{', '.join([*(each.name for each in gives), done])} = {name} {words} {', '.join(operands)}"
+            f"{token} : {', '.join(types)} -> {', '.join([*(each.type for each in gives), 'token'])}"
+        )
+        return found, self._token(done)
+
+    def load(
+        self, place: Place, *, after: After = None, ordering: str = "weak", scope: str | None = None
+    ) -> tuple[Tile, Token]:
+        """The data, and a token. `after` is a token or a list of them; without one, nothing waits."""
+        return self._access("load", place, None, after, (ordering, scope))
+
+    def store(
+        self,
+        place: Place,
+        value: Any = 0,
+        *,
+        after: After = None,
+        ordering: str = "weak",
+        scope: str | None = None,
+    ) -> Token:
+        return self._access("store", place, value, after, (ordering, scope))[1]
+
+    def atomic(
+        self,
+        place: Place,
+        op: str = "add",
+        value: Any = 1,
+        *,
+        after: After = None,
+        ordering: str = "relaxed",
+        scope: str | None = None,
+    ) -> tuple[Tile | None, Token]:
+        """What was there, which only pointers give back, and a token."""
+        if op not in _ATOMICS:
+            raise ValueError(f"{op!r} is not an atomic operation; use one of {', '.join(_ATOMICS)}")
+        op += "f" * (op == "add" and isinstance(place, Place) and place.element[0] in "fb")
+        return self._access("atomic", place, value, after, (ordering, scope), op)
+
+    def barrier(self) -> None:
+        """All that the block did before it comes before all that the block does after it."""
+        self._add("barrier")
+
+    def _variables(self, scopes: list[_Scope]) -> list[Carried]:
+        return [variable for scope in scopes for variable in scope.carried]
+
+    def _hand_on(self, verb: str) -> None:
+        names = [self._name_of(each) for each in self._variables(self._scopes[:-1])]
+        self._add(
+            f"{verb} {', '.join(names)} : {', '.join(['token'] * len(names))}" if names else verb
+        )
+
+    @contextlib.contextmanager
+    def _nested(self) -> Iterator[tuple[list[Carried], str, str]]:
+        """The variables, and what goes before and after a header. An error undoes the whole block."""
+        if len(self._scopes) == DEEPEST:
+            raise ValueError(f"loops and branches are nested past the limit of {DEEPEST}")
+        variables, size = self._variables(self._scopes), len(self._lines)
+        results, tokens = [self._fresh("t") for _ in variables], [each.token for each in variables]
+        gives = f" -> ({', '.join(['token'] * len(results))})" * bool(results)
+        self._scopes.append(_Scope())
+        try:
+            yield variables, ", ".join(results) + " = " * bool(results), gives + " {"
+            self._add("}")
+            tokens, size = list(map(self._token, results)), len(self._lines)
+        finally:
+            del self._lines[size:], self._scopes[-1]
+            for variable, token in zip(variables, tokens, strict=True):
+                variable.token = token
+
+    @contextlib.contextmanager
+    def loop(self, start: Any, stop: Any = None, step: int = 1) -> Iterator[Tile]:
+        """`with program.loop(4) as j:` is `for j in range(4)`. Its body is written once."""
+        limits = (0, start) if stop is None else (start, stop)
+        bounds = [self.tile(each, (), "i32").name for each in (*limits, as_count(step, "step", 1))]
+        with self._nested() as (variables, before, after):
+            counter, firsts = self._fresh("i"), [self._name_of(each) for each in variables]
+            for variable in variables:
+                variable.token = self._token(self._fresh("carried"))
+            pairs = ", ".join(
+                f"{v.token.name} = {first}" for v, first in zip(variables, firsts, strict=True)
+            )
+            header = "for {} in ({} to {}, step {}) : tile<i32>".format(counter, *bounds)
+            self._add(before + header + f" iter_values({pairs})" * bool(pairs) + after)
+            yield Tile(self, counter, (), "i32")
+            self._hand_on("continue")
+
+    @contextlib.contextmanager
+    def when(self, condition: Any) -> Iterator[None]:
+        """A branch. Call `otherwise()` inside it to begin the other side."""
+        name = self.truth(condition, ()).name
+        with self._nested() as (variables, before, after):
+            self._scopes[-1].on_entry = [each.token for each in variables]
+            self._add(f"{before}if {name}{after}")
+            yield
+            if self._scopes[-1].on_entry is not None:
+                self.otherwise()
+            self._hand_on("yield")
+
+    def otherwise(self) -> None:
+        if (tokens := self._scopes[-1].on_entry) is None:
+            raise ValueError("otherwise() stands once, directly inside `with program.when(...):`")
+        self._hand_on("yield")
+        self._add("} else {")
+        self._scopes[-1] = _Scope()
+        for variable, token in zip(self._variables(self._scopes), tokens, strict=True):
+            variable.token = token

@@ -1,0 +1,138 @@
+"""The one kind of node. Values are known by their names, such as `%pview`."""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from workbench.backends.emulator.ptx import Location
+from workbench.tokens.vocabulary import MemoryOrdering, MemoryScope
+
+# Tile IR has the first three. The others let a program written in Python read back.
+SCOPES: Final = {
+    "tl_blk": MemoryScope.BLOCK,
+    "device": MemoryScope.DEVICE,
+    "sys": MemoryScope.SYSTEM,
+    "thread": MemoryScope.THREAD,
+    "cluster": MemoryScope.CLUSTER,
+}
+TILE_VIEWS: Final = ("make_partition_view", "make_strided_view", "make_gather_scatter_view")
+
+
+class Memory(NamedTuple):
+    """What an operation does to memory."""
+
+    kind: str  # "load", "store" or "atomic".
+    ordering: MemoryOrdering
+    scope: MemoryScope | None
+    target: str  # A view, or a tile of pointers.
+    indices: tuple[str, ...] | None  # None for pointers.
+    value: str | None
+    mask: str | None
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    """It prints as `results = name text token=token : types`, unless it has a structure of its own.
+
+    The operands of a loop end with the first values of what it carries, and its region's arguments
+    with their names. `types` is then the type of the counter, and `carried` has theirs.
+    """
+
+    name: str
+    results: tuple[str, ...] = ()
+    operands: tuple[str, ...] = ()
+    text: str = ""
+    types: str = ""
+    line: int = 0
+    token: str | None = None
+    memory: Memory | None = None
+    regions: tuple["Region", ...] = ()
+    carried: tuple[str, ...] = ()
+    source: Location | None = None
+
+    @property
+    def where(self) -> str:
+        return str(self.source or f"line {self.line}")
+
+
+class Region(NamedTuple):
+    arguments: tuple[str, ...]
+    operations: list[Operation]
+
+
+class Kernel(NamedTuple):
+    name: str
+    types: tuple[str, ...]
+    body: Region
+
+
+def walk(region: Region) -> Iterator[Operation]:
+    for operation in region.operations:
+        yield operation
+        for inner in operation.regions:
+            yield from walk(inner)
+
+
+class TileType(NamedTuple):
+    shape: tuple[int, ...]
+    element: str  # Such as "i32", "f32" or "ptr<f32>".
+    bits: int  # Of an integer; otherwise 0.
+
+
+@functools.lru_cache(maxsize=1024)
+def tile_types(types: str) -> tuple[TileType, ...]:
+    """Every tile type in the text. An operation's result comes last."""
+    found = re.findall(r"\btile<((?:\d{1,9}x){0,16})(ptr<\w+>|i(\d\d?)|\w+)>", types)
+    return tuple(
+        TileType(tuple(map(int, shape.split("x")[:-1])), element, int(bits or 0))
+        for shape, element, bits in found
+    )
+
+
+class Tiling(NamedTuple):
+    """Along tile axis k, index i starts at `i * steps[k]` of the tensor's axis `axes[k]`."""
+
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]
+    axes: tuple[int, ...]
+    gathered: int | None  # The axis whose index is a tile of coordinates.
+
+
+@functools.lru_cache(maxsize=1024)
+def tiling_of(types: str) -> Tiling:
+    def numbers(pattern: str) -> tuple[int, ...] | None:
+        found = re.search(pattern, types.replace(" ", ""))
+        return None if found is None else tuple(map(int, re.findall(r"\d+", found[1])))
+
+    shape, sparse = numbers(r"tile=\(([\dx]*)\)"), numbers(r"sparse_dim=(\d+)")
+    if shape is None or 0 in shape:
+        raise ValueError("the view has no tile shape, such as tile=(1x64)")
+    steps = numbers(r"traversal_strides=\[([\d,]*)\]") or ((1,) * len(shape) if sparse else shape)
+    axes = numbers(r"dim_map=\[([\d,]*)\]") or tuple(range(len(shape)))
+    if sorted(axes) != list(range(len(shape))) or len(steps) != len(shape) or 0 in steps:
+        raise ValueError("the view's dim_map or traversal_strides do not fit its tile")
+    return Tiling(shape, steps, axes, sparse[0] if sparse else None)
+
+
+@functools.lru_cache(maxsize=1024)
+def layout_of(text: str) -> tuple[tuple[str | int, ...], ...]:
+    """The shape and the strides in a `make_tensor_view`, each a value's name or a number."""
+    found = re.search(r"shape\s*=\s*\[([^][]*)\],\s*strides\s*=\s*\[([^][]*)\]", text)
+    if found is None:
+        raise ValueError("a tensor view needs shape = [...], strides = [...]")
+    lists = (re.findall(r"[^\s,]+", each) for each in found.groups())
+    return tuple(tuple(item if item[0] == "%" else int(item) for item in each) for each in lists)
+
+
+@functools.lru_cache(maxsize=1024)
+def literals_of(text: str) -> tuple[int | float, ...]:
+    """The numbers in a constant such as `<i32: [1, 2]>`. Empty for a float given by its bits."""
+    element, _, rest = text.strip("<> ").partition(":")
+    words = re.findall(r"[^\s,\[\]]+", rest.replace("true", "1").replace("false", "0"))
+    if "0x" in rest and (element[:1] != "i" or '"' in rest):
+        return ()
+    if not words:
+        raise ValueError("the constant has no value")
+    return tuple(int(word, 0) if element[:1] == "i" else float(word) for word in words)

@@ -1,0 +1,1 @@
+"""Litmus tests, and the outcomes that the PTX memory model allows."""

@@ -1,0 +1,1 @@
+"""The threading pass, which reasons about addresses and never unrolls a loop."""

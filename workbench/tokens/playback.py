@@ -1,0 +1,118 @@
+"""Launch the kernels of `workbench_kernels.stores`."""
+
+import collections
+from typing import Any, Final, NamedTuple, cast
+
+import numpy as np
+
+from workbench.backends.choice import choose, with_kernels
+from workbench.backends.device.arrays import DeviceArray
+from workbench.backends.device.interface import Call
+from workbench.backends.emulator.device import Emulator
+from workbench.backends.emulator.races import Race
+from workbench.backends.emulator.run import Run
+from workbench.backends.errors import LaunchError
+from workbench.numerics.formats import Array
+from workbench.numerics.inputs import as_count
+from workbench.orders.recipes import WARP
+from workbench.tokens.checking.execution import Execution
+from workbench.tokens.checking.findings import by_tensor
+from workbench.tokens.vocabulary import MemoryScope
+from workbench.words import counted
+
+DEMOS: Final = ("chained", "forked", "joined")
+MOST_PLAYED: Final = 1 << 22
+_MOST_WARPS: Final = 32
+
+
+class Playback(NamedTuple):
+    """What a kernel left in its arrays, and its races. A GPU cannot tell those, and gives None."""
+
+    memory: dict[str, Array]
+    races: list[Race] | None
+
+    def __repr__(self) -> str:
+        ran = (
+            "On the GPU"
+            if self.races is None
+            else f"Emulated, with {counted(len(self.races), 'race')}"
+        )
+        held = (f"{name} holds {np.unique(x).tolist()}" for name, x in self.memory.items())
+        return "\n".join([f"{ran}: {'; '.join(held)}", *map(repr, (self.races or [])[:1])])
+
+
+def _launch(
+    kernel: str, blocks: int, threads: int, arguments: list[Any], seed: int, backend: str
+) -> tuple[Array, list[Race] | None]:
+    """The last argument afterwards, and the races."""
+    device, _ = choose(with_kernels(backend), ())
+    if device is None:
+        raise ValueError("the back end 'cpu' runs no kernels; use 'emulator'")
+    if isinstance(device, Emulator):
+        device = Emulator(as_count(seed, "seed"), keeps_launches=True)
+    there = [each if isinstance(each, str) else device.upload(each) for each in arguments]
+    device.launch(Call(f"stores.{kernel}", threads, tuple(there)), blocks)
+    races = Run(device.launches).races if isinstance(device, Emulator) else None
+    return device.download(cast("DeviceArray", there[-1])), races
+
+
+def store_demo(name: str, *, seed: int = 0, backend: str = "emulator") -> Playback:
+    """Three stores that are "chained", "forked" or "joined". Untouched memory is -1."""
+    if name not in DEMOS:
+        raise ValueError(f"{name!r} is not a demo; use one of {', '.join(DEMOS)}")
+    out, races = _launch(name, 1, 3 * WARP, [np.full((3, 64), -1, np.int32)], seed, backend)
+    return Playback({"out": out}, races)
+
+
+def pass_message(
+    scope: MemoryScope | str = "device",
+    *,
+    across_blocks: bool = True,
+    seed: int = 0,
+    backend: str = "emulator",
+) -> Playback:
+    """Send the numbers 0 to 7 between two warps, by a release and an acquire at this scope."""
+    scope = MemoryScope(scope)
+    if across_blocks and not scope.spans_blocks and with_kernels(backend) == "cuda":
+        raise LaunchError(
+            f"at {scope} scope another block may never see the flag, and a GPU would hang;"
+            " use the emulator"
+        )
+    blocks, blank = 1 + across_blocks, np.full(8, -1, np.int32)
+    arguments = [scope, blank, np.zeros(1, np.int32), blank]
+    received, races = _launch("message", blocks, 2 * WARP // blocks, arguments, seed, backend)
+    return Playback({"received": received}, races)
+
+
+def play(execution: Execution, levels: list[int], seed: int, backend: str) -> Playback:
+    """A barrier holds the whole block, so there is one between each level and the next."""
+    rows, parts, used, taken = [], [np.zeros(1, np.int64)], 1, collections.Counter[int]()
+    for access in sorted(execution.accesses, key=lambda access: levels[access.number]):
+        is_plain = access.kind == "store" and not (access.scope or access.block or access.guard)
+        if not is_plain or access.footprint is None:
+            raise ValueError(
+                f"only one block's weak stores, to known places, can be played: {access}"
+            )
+        level, size = levels[access.number], len(access.footprint.offsets)
+        if taken[level] == _MOST_WARPS:
+            raise ValueError(
+                f"a block has {_MOST_WARPS} warps, and more stores than that are forked"
+            )
+        rows.append((level, taken[level], access.number, used, used := used + size))
+        taken[level] += 1
+        if max(used, execution.binding.cells) > MOST_PLAYED:
+            raise ValueError(f"the stores are past the limit of {MOST_PLAYED:,} elements")
+        parts.append(access.footprint.cells)
+    if not rows:
+        raise ValueError("the program has no stores to play")
+    blank = np.full(max(execution.binding.cells, 1), -1, np.int32)
+    arguments = [np.array(rows, np.int64), np.concatenate(parts), blank]
+    memory, races = _launch("play", 1, WARP * max(taken.values()), arguments, seed, backend)
+    return Playback(by_tensor(execution, memory), races and [_named(execution, r) for r in races])
+
+
+def _named(execution: Execution, race: Race) -> Race:
+    """The kernel knows only one row of cells."""
+    cell = int(race.element.split()[1].replace(",", ""))  # As in "element 23 of argument 2".
+    owners = (a.tensor for a in execution.accesses if a.footprint and a.footprint.holds(cell))
+    return race._replace(element=next(filter(None, owners)).element(cell))

@@ -1,0 +1,95 @@
+"""A tile program with its arrays and its grid, and what can be asked of it."""
+
+import dataclasses
+from typing import Any
+
+from workbench.numerics.inputs import as_count
+from workbench.tokens.checking.barriers import Barrier, Elimination, eliminate
+from workbench.tokens.checking.report import Report
+from workbench.tokens.checking.unrolling import unroll
+from workbench.tokens.ir import cutile
+from workbench.tokens.ir.arguments import Binding, bind, named
+from workbench.tokens.ir.builder import Builder
+from workbench.tokens.ir.operations import Kernel, Region, walk
+from workbench.tokens.ir.printing import printed
+from workbench.tokens.ir.reading import read_kernel
+from workbench.tokens.passes.rewriting import rethreaded
+
+
+class Program(Builder):
+    """Memory operations that only tokens order. `grid` is the number of blocks, on up to 3 axes.
+
+    Write the tokens by hand with `after=`, or leave them out and call `rethread`.
+    """
+
+    def __init__(self, name: str = "program", grid: int | tuple[int, ...] = 1) -> None:
+        super().__init__(name)
+        sizes = grid if isinstance(grid, tuple | list) else (grid,)
+        if not 1 <= len(sizes) <= 3:
+            raise ValueError(f"a grid has 1 to 3 axes, not {len(sizes)}")
+        self.grid = (*(as_count(size, "grid", least=1) for size in sizes), 1, 1)[:3]
+
+    @staticmethod
+    def _of(kernel: Kernel, arguments: Any, grid: int | tuple[int, ...]) -> "Program":
+        program = Program(grid=grid)
+        program.name, program.arguments = kernel.name, named(arguments)
+        program._kernel, program._is_sealed = kernel, True
+        program._bound()
+        return program
+
+    def _bound(self) -> Binding:
+        return bind(self.kernel, self.arguments, self.grid)
+
+    def check(self) -> Report:
+        """Unroll every block, down to elements, and look for races."""
+        return Report(unroll(self.kernel, self._bound()))
+
+    def rethread(self, policy: str = "addresses") -> "Program":
+        """The same operations with new tokens, for these arrays' shapes, strides and aliasing.
+
+        The other `POLICIES` are naive on purpose.
+        """
+        return self._of(rethreaded(self.kernel, self._bound(), policy), self.arguments, self.grid)
+
+    def eliminable_barriers(self) -> Elimination:
+        """A list of the barriers that can go, all together. Its `kept` says why the others stay."""
+        return eliminate(self.kernel, unroll(self.kernel, self._bound()))
+
+    def without_barriers(self, *barriers: Barrier | int) -> "Program":
+        """They are numbered from 0, in the order of the text."""
+        listed = [each for each in walk(self.kernel.body) if each.name == "barrier"]
+        numbers = [
+            b.number if isinstance(b, Barrier) else as_count(b, "a barrier") for b in barriers
+        ]
+        if max(numbers, default=-1) >= len(listed):
+            raise ValueError(
+                f"the program has {len(listed)} barriers, so no barrier {max(numbers)}"
+            )
+        gone = {listed[number] for number in numbers}
+
+        def pruned(region: Region) -> Region:
+            kept = (each for each in region.operations if each not in gone)
+            copies = [
+                dataclasses.replace(op, regions=tuple(map(pruned, op.regions))) for op in kept
+            ]
+            return Region(region.arguments, copies)
+
+        return self._of(
+            self.kernel._replace(body=pruned(self.kernel.body)), self.arguments, self.grid
+        )
+
+    def __repr__(self) -> str:
+        return printed(self.kernel)
+
+
+def parse_tile_ir(
+    text: Any, arrays: Any, *, grid: int | tuple[int, ...] = 1, entry: str | None = None
+) -> Program:
+    """A program from the text of `tileirdisasm`, or from a `@ct.kernel` function.
+
+    `arrays` are its arguments, as a list or by name. They give shapes, strides and aliasing; their
+    contents are never read. `entry` picks a kernel if the text has several.
+    """
+    if cutile.is_cutile_kernel(text):
+        text, arrays = cutile.disassembled(text, arrays)
+    return Program._of(read_kernel(text, entry), arrays, grid)

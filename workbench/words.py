@@ -1,0 +1,5 @@
+"""Phrases that reports and pictures share."""
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
