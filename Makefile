@@ -26,6 +26,7 @@ benchmark: .venv/installed-benchmark
 	$(BIN)/python -m benchmarks.cpu
 	$(BIN)/python -m benchmarks.explorers
 	$(BIN)/python -m benchmarks.emulator
+	$(BIN)/python -m benchmarks.tokens
 
 # Dependency groups need pip 25.1.
 .venv/installed: pyproject.toml

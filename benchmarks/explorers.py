@@ -13,9 +13,11 @@ TARGET = 0.150
 
 def mover(explorer: Any) -> Callable[[], None]:
     """Moves one control to a new value each time, so that no text is drawn from a cache."""
-    [name, *_] = (
-        name for name in ("seed", "number", "numbers", "addend") if name in explorer.controls
-    )
+    typed = [name for name in ("seed", "number", "numbers", "addend") if name in explorer.controls]
+    if not typed:  # Then it goes round the first menu.
+        control = next(each for each in explorer.controls.values() if hasattr(each, "options"))
+        return lambda: setattr(control, "index", (control.index + 1) % len(control.options))
+    name = typed[0]
     template = {"number": "0.{}", "numbers": "2**24, {}, 1, -2**24", "addend": "1.{}"}.get(name)
     odd_numbers = itertools.count(3, 2)
 

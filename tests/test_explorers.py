@@ -7,10 +7,12 @@ from IPython.core.formatters import DisplayFormatter
 import workbench as wb
 from tests import oracles
 from tests.oracles import assert_same_bits
+from tests.tile_programs import text_of
 from workbench import views
 
 EXPLORERS = [name for name in views.__all__ if name.startswith("explore_")]
 TYPED = {"number": "3", "numbers": "0.1, 0.2, 0.3", "tree": "((0+2)+1)", "addend": "0.3"}
+TYPED |= {"text": text_of("sliding_slice"), "arguments": "[1, 100]"}
 
 
 def shown(explorer):
@@ -67,6 +69,11 @@ def test_an_explorer_is_a_widget_a_still_picture_and_text(name):
         ("explore_addition", "numbers", "1,5 2,5", "is not a number"),
         ("explore_orders", "numbers", "<img src=x>, 1", "&lt;img src=x&gt;"),
         ("explore_orders", "tree", "((0+1)+1)", "leaf 1 appears twice"),
+        ("explore_tile_ir", "text", "<img src=x>", "line 1: expected `entry"),
+        ("explore_tile_ir", "arguments", "1x256", "such as [256, 256]"),
+        ("explore_tile_ir", "arguments", "[256]", "these arguments make 3"),
+        ("explore_tile_ir", "arguments", "[1, 2.5]", "must be a whole number"),
+        ("explore_tile_ir", "arguments", "[99999, 99999]", "past the limit"),
         ("explore_stall", "addend", "-1", "a positive number"),
     ],
 )

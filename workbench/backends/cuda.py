@@ -126,7 +126,8 @@ class Gpu:
         words, tables = array.array("q"), []
         for value in call.arguments:
             if isinstance(value, list):
-                tables.append(value := self.upload(np.array([each.pointer for each in value])))
+                pointers = np.array([each.pointer for each in value])
+                tables.append(value := self.upload(pointers))
             if isinstance(value, DeviceArray):  # In Numba's calling convention.
                 words.extend((0, 0, value.size, value.dtype.itemsize, value.pointer))
                 words.extend(value.shape + value.strides)

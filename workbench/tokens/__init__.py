@@ -2,6 +2,7 @@
 
 from workbench.tokens.examples import example
 from workbench.tokens.graph import Token, TokenGraph
+from workbench.tokens.memory_model.outcomes import litmus
 from workbench.tokens.passes.policies import POLICIES
 from workbench.tokens.playback import pass_message, store_demo
 from workbench.tokens.program import Program, parse_tile_ir
@@ -15,6 +16,7 @@ __all__ = [
     "Token",
     "TokenGraph",
     "example",
+    "litmus",
     "parse_tile_ir",
     "pass_message",
     "store_demo",

@@ -8,6 +8,9 @@ from workbench.diagnose.comparison import Comparison
 from workbench.numerics.bits import Bits
 from workbench.orders import Difference, Order, Trace
 from workbench.shards import Exchange, ShardPlan
+from workbench.tokens.checking.barriers import Elimination
+from workbench.tokens.checking.report import Report
+from workbench.tokens.memory_model.outcomes import Litmus
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,20 +28,30 @@ if TYPE_CHECKING:
     )
     from workbench.views.kernel_explorers import explore_drift, explore_schedules, explore_steps
     from workbench.views.sheet import Painter
+    from workbench.views.token_explorers import (
+        explore_barriers,
+        explore_messages,
+        explore_tile_ir,
+        explore_tokens,
+    )
 
 __all__ = [
     "draw",
     "explore_addition",
+    "explore_barriers",
     "explore_bits",
     "explore_condition",
     "explore_drift",
     "explore_length",
+    "explore_messages",
     "explore_orders",
     "explore_schedules",
     "explore_shards",
     "explore_spread",
     "explore_stall",
     "explore_steps",
+    "explore_tile_ir",
+    "explore_tokens",
 ]
 
 # The one place where a result gets its picture: the module and the function that paint it.
@@ -51,6 +64,9 @@ _PAINTERS: Final[dict[type, tuple[str, str]]] = {
     ShardPlan: ("exchanges", "paint_plan"),
     Exchange: ("exchanges", "paint_exchange"),
     Step: ("steps", "paint_step"),
+    Report: ("token_graphs", "paint_report"),
+    Elimination: ("barrier_lines", "paint_elimination"),
+    Litmus: ("litmus_tables", "paint_litmus"),
 }
 
 
@@ -81,7 +97,7 @@ for _kind in _PAINTERS:
 
 
 def __getattr__(name: str) -> Any:
-    for module in ("explorers", "kernel_explorers") if name in __all__ else ():
+    for module in ("explorers", "kernel_explorers", "token_explorers") if name in __all__ else ():
         if explorer := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
             return explorer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

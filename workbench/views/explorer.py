@@ -114,3 +114,10 @@ def slider(label: str, low: int, high: int) -> Any:
 def entry(label: str, value: str = "", example: str = "") -> Any:
     """It reports on Enter, since half a number is an error."""
     return widgets.Text(value, placeholder=example, continuous_update=False, **_style(label))
+
+
+def page(label: str, value: str) -> Any:
+    """It reports when the cursor leaves it."""
+    area = widgets.Textarea(value, rows=7, continuous_update=False, **_style(label, 880))
+    area.layout.max_width = "98%"
+    return area

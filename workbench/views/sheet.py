@@ -31,6 +31,7 @@ WIDTH: Final = 9.0
 LEFT: Final = 0.25
 RIGHT: Final = WIDTH - LEFT
 TOP: Final = 0.85  # Where the room under the title starts.
+LINE: Final = 0.19  # From one of the `notes` to the next.
 SHOWN_PIXELS: Final = 900
 _DPI: Final = 150  # Half as many pixels again as are shown, for dense screens.
 
@@ -65,6 +66,12 @@ def fitting(texts: list[str], widths: Array | float, size: float = 8) -> list[st
     """The texts, or blanks if any is too wide for its place."""
     needed = np.array([len(text) for text in texts]) * size * ADVANCE + 0.03
     return texts if np.all(needed <= widths) else [""] * len(texts)
+
+
+def clipped(text: str, length: int) -> str:
+    """Users' text, on one line of at most this length."""
+    shown = "".join(each if each.isprintable() else "?" for each in text[: length + 1])
+    return shown if len(shown) <= length else shown[: length - 1] + "…"
 
 
 def raised(exponent: float) -> str:
@@ -148,6 +155,11 @@ class Sheet:
             xs = xs + np.multiply(places, size * ADVANCE)
             self._stamp(glyphs, xs, ys, size, facecolors=inks, linewidths=0)
 
+    def notes(self, top: float, lines: Sequence[str]) -> None:
+        """Lines across the whole sheet."""
+        texts = [clipped(line, int((RIGHT - LEFT) / (8 * ADVANCE))) for line in lines]
+        self.labels(LEFT, top + LINE * np.arange(len(texts)), texts, 8, INK, "left")
+
     def dots(
         self,
         x: ArrayLike,
@@ -180,6 +192,20 @@ class Sheet:
                 lines, colors=colour, linewidths=width * self._scale, linestyles=[dashes]
             )
         )
+
+    def arcs(self, ends: Any, colour: Any, width: float, rise: float) -> None:
+        """Each is a pair of points. It bows out, so as to clear what lies between them."""
+        start, stop = np.reshape(ends, (-1, 2, 1, 2)).swapaxes(0, 1)
+        along, share = stop - start, np.linspace(0, 1, 24)[:, None]
+        normal = along[..., ::-1] * (1, -1) / np.linalg.norm(along, axis=2, keepdims=True)
+        self.lines(start + along * share + normal * 4 * rise * share * (1 - share), colour, width)
+
+    def arrows(self, ends: Any, colour: Any, width: float) -> None:
+        start, tip = np.reshape(ends, (-1, 2, 2)).swapaxes(0, 1)
+        back = 0.11 * (start - tip) / np.linalg.norm(start - tip, axis=1, keepdims=True)
+        side = back[:, ::-1] * (0.4, -0.4)
+        self.lines(np.stack([start, tip + back], 1), colour, width)
+        self.shapes(np.stack([tip, tip + back + side, tip + back - side], 1), colour)
 
     def shapes(self, corners: Any, fill: Any, edge: Any = "none", width: float = 0.8) -> None:
         self._add(

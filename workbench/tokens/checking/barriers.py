@@ -6,12 +6,14 @@ with no loops, that leaves the fewest possible.
 """
 
 import bisect
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.tokens.checking.conflicts import block_starts, find_conflicts, find_coverage
 from workbench.tokens.checking.execution import Access, Execution
 from workbench.tokens.checking.findings import Race, Uncovered
+from workbench.tokens.checking.report import Report
 from workbench.tokens.ir.operations import Kernel, Operation, walk
 from workbench.words import counted
 
@@ -35,8 +37,18 @@ class Elimination(list[Barrier]):
         self.execution, self.barriers = execution, barriers
         self.kept: dict[Barrier, Race | Uncovered | str] = {}
 
+    @functools.cached_property
+    def report(self) -> Report:
+        """On the program as it is, with all its barriers."""
+        return Report(self.execution)
+
+    @property
+    def summary(self) -> str:
+        found = f"{len(self):,} of {counted(len(self.barriers), 'barrier')} can go"
+        return f"it races as it is; {found}" if self.report.verdict == "race" else found
+
     def __repr__(self) -> str:
-        lines = [f"{len(self)} of {counted(len(self.barriers), 'barrier')} can go"]
+        lines = [f"{self.execution.name}: {self.summary}"]
         for barrier in self.barriers.values():
             witness = self.kept.get(barrier)
             lines.append(f"can go: {barrier}" if witness is None else f"stays: {barrier}")

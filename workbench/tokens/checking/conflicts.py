@@ -1,6 +1,7 @@
 """Which accesses meet in memory, and which must therefore be ordered."""
 
 import collections
+import operator
 from typing import Final
 
 import numpy as np
@@ -26,10 +27,12 @@ class _Histories:
         found, itself, conflicts = self._group_of[cells], 1 << access.number, 0
         first = int(found[0])
         if (found == first).all():
-            groups, counts, places = [first], [len(cells)], None
+            groups, counts = [first], [len(cells)]
         else:
-            distinct, places, sizes = np.unique(found, return_inverse=True, return_counts=True)
-            groups, counts = distinct.tolist(), sizes.tolist()
+            ordered = np.sort(found)
+            lasts = [*(ordered[1:] != ordered[:-1]).nonzero()[0].tolist(), len(cells) - 1]
+            distinct, counts = ordered[lasts], list(map(operator.sub, lasts, [-1, *lasts]))
+            groups = distinct.tolist()
         self._visits += len(groups)
         if self._visits > MOST_OVERLAPS:
             raise ValueError(
@@ -48,7 +51,9 @@ class _Histories:
             writers = touchers if is_same else writers | itself if writes else writers
             self._groups[group] = count, touchers, writers
         if self._made > made:
-            self._group_of[cells] = groups[0] if places is None else np.array(groups)[places]
+            self._group_of[cells] = (
+                groups[0] if len(groups) == 1 else np.array(groups)[distinct.searchsorted(found)]
+            )
         return conflicts
 
 

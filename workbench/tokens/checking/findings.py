@@ -87,7 +87,8 @@ class Race:
         accesses, pasts = self.execution.accesses, self.execution.pasts
         a, b = self.first, self.second
         pair = 1 << a.number | 1 << b.number
-        running, excluded, early, late = pair, a.excluded | b.excluded, [], []
+        running, excluded = pair, a.excluded | b.excluded
+        early, late = list[Access](), list[Access]()
         for access, past in zip(accesses, pasts, strict=True):
             if access.excluded & running or (excluded | pair) >> access.number & 1:
                 continue

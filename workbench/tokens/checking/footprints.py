@@ -1,6 +1,5 @@
 """The cells that an access touches."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,6 @@ def _distinct(offsets: Array, width: int) -> tuple[Array, int | None]:
     return (offsets[:, None] + np.arange(width)).ravel() if width > 1 else offsets, repeated
 
 
-def _outer_sum(axes: list[Array]) -> Array:
-    return np.asarray(functools.reduce(np.add.outer, axes, np.int64(0)))
-
-
 class Footprints:
     def __init__(self) -> None:
         self._boxes: dict[Any, tuple[Array, int | None]] = {}
@@ -35,7 +30,7 @@ class Footprints:
         return _distinct(offsets, width)
 
     def of_pointers(self, pointer: Pointer, mask: Any, shape: tuple[int, ...]) -> Footprint:
-        offsets = np.broadcast_to(pointer.offset, shape)[np.broadcast_to(mask, shape) != 0]
+        offsets = np.full(shape, pointer.offset)[np.full(shape, mask, bool)]
         return Footprint(pointer.tensor.origin, *self._of_offsets(offsets, pointer.tensor.width))
 
     def of_tile(self, view: View, tiling: Tiling, indices: list[Any]) -> Footprint:
@@ -56,7 +51,7 @@ class Footprints:
         if rows is not None or (box := self._boxes.get(key)) is None:
             axes = [np.arange(size) * stride for size, stride in zip(sizes, strides, strict=True)]
             box = self._of_offsets(
-                _outer_sum(axes if rows is None else [rows, *axes]), tensor.width
+                np.asarray(sum(np.ix_(*(axes if rows is None else [rows, *axes])))), tensor.width
             )
             if rows is None:
                 self._boxes[key] = box

@@ -73,10 +73,13 @@ class Report:
                 raise ValueError(f"the graph is past the limit of {MOST_EDGES:,} edges")
         return sorted(edges)
 
+    def is_needed(self, first: int, second: int) -> bool:
+        """Whether these accesses conflict, or are tied by a release or an acquire."""
+        return bool(self._needs[second] >> first & 1)
+
     @property
     def needless_edges(self) -> list[Edge]:
-        """Those between accesses that neither conflict nor are tied by a release or an acquire."""
-        return [(a, b) for a, b in self.edges if not self._needs[b] >> a & 1]
+        return [edge for edge in self.edges if not self.is_needed(*edge)]
 
     @property
     def graph(self) -> TokenGraph:
@@ -110,6 +113,8 @@ class Report:
             "race-free": f"{operations}, race-free at these sizes",
             "unknown": f"{operations}, not known to be race-free",
         }[self.verdict]
+        if self.uncovered and not self.races:
+            verdict += ", but a flag misses its data"
         return f"{verdict}; depth {self.depth:,}, minimum {self.minimum_depth:,}"
 
     def __repr__(self) -> str:

@@ -38,8 +38,8 @@ class Pointer(NamedTuple):
 
 class View(NamedTuple):
     base: Pointer
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
     tiling: Tiling | None = None
 
 
@@ -161,7 +161,7 @@ def _cut_or_joined(operation: Operation, values: list[Any]) -> Any:
         return first_unknown(values) or Unknown(operation)
     tiles = [np.broadcast_to(v, kind.shape) for v, kind in zip(values, sources, strict=False)]
     if operation.name == "cat":
-        return np.concatenate(tiles, *_numbers(operation.text))
+        return np.concatenate(tiles, _numbers(operation.text)[0])
     places = zip(values[1:], result.shape, strict=True)
     part = tiles[0][tuple(slice(place * size, (place + 1) * size) for place, size in places)]
     return part.item() if part.size == 1 else part.reshape(result.shape)

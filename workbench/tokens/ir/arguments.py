@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from workbench.numerics.formats import Array
-from workbench.numerics.inputs import as_array
+from workbench.numerics.inputs import as_array, as_count
 from workbench.tokens.ir.operations import Kernel, tile_types
 
 MOST_CELLS: Final = 1 << 28
@@ -155,3 +155,17 @@ def bind(kernel: Kernel, named: Mapping[str, Any], grid: tuple[int, ...]) -> Bin
         for parameter, kind, (name, value) in zip(parameters, kernel.types, flat, strict=True)
     }
     return Binding(values, [tensors[name] for name in named if name in tensors], grid)
+
+
+def blank(shape: Any, dtype: Any) -> Array:
+    """An array whose contents nobody reads."""
+    sizes = [as_count(size, "a size") for size in (shape if np.iterable(shape) else [shape])]
+    if math.prod(filter(None, sizes)) > MOST_CELLS:
+        raise ValueError(f"the shape {sizes} is past the limit of {MOST_CELLS:,} elements")
+    return np.zeros(sizes, dtype)
+
+
+def blank_arguments(kernel: Kernel, shapes: list[Any]) -> list[Any]:
+    """Each list becomes an array of that shape, as wide as the kernel's next pointer wants."""
+    widths = iter(re.findall(r"ptr<[a-z]+(8|16|32|64|)", " ".join(kernel.types)))
+    return [blank(x, f"uint{next(widths, 8) or 8}") if isinstance(x, list) else x for x in shapes]

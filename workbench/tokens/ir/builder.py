@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import numbers
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,10 +12,9 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 
 from workbench.backends.emulator.ptx import Location
-from workbench.numerics.formats import Array
 from workbench.numerics.inputs import as_count
 from workbench.tokens.graph import Token
-from workbench.tokens.ir.arguments import MOST_CELLS
+from workbench.tokens.ir.arguments import blank
 from workbench.tokens.ir.expressions import ELEMENTS, Place, TensorView, Tile, tile_type
 from workbench.tokens.ir.operations import SCOPES, Kernel
 from workbench.tokens.ir.reading import DEEPEST, read_kernel
@@ -30,7 +28,7 @@ _HERE: Final = str(Path(__file__).parent)
 
 @dataclass(eq=False)
 class Carried:
-    """A variable that holds a token. Loops carry it from round to round, and branches hand it on."""
+    """A variable for a token. Loops carry it from round to round, and branches hand it on."""
 
     token: Token
 
@@ -109,7 +107,7 @@ class Builder:
                 raise ValueError("this value belongs to another program")
             return value.fitted(shape, element)
         is_float = element[0] in "fb"
-        if not isinstance(value, numbers.Real if is_float else numbers.Integral):
+        if not hasattr(value, "__float__" if is_float else "__index__"):
             raise TypeError(
                 f"expected a {'' if is_float else 'whole '}number or a tile, not {value!r}"
             )
@@ -136,16 +134,11 @@ class Builder:
         return self.tile(value != 0 if is_number else value, shape, "i1")
 
     def tensor(self, name: str, like: Any, dtype: Any = "float32") -> TensorView:
-        """An argument. `like` is a shape, or a NumPy array, which also gives strides and aliasing."""
+        """An argument. `like` is a shape, or an array, which also gives strides and aliasing."""
         self._check_open()
         if not (isinstance(name, str) and name.isidentifier()) or name in self.arguments:
             raise ValueError(f"a tensor's name is one word that no other has, not {name!r}")
-        if not isinstance(like, np.ndarray):
-            shape = [as_count(size, "a size") for size in (like if np.iterable(like) else [like])]
-            if math.prod(shape) > MOST_CELLS:
-                raise ValueError(f"{name} is past the limit of {MOST_CELLS:,} elements")
-            like = np.zeros(shape, dtype)
-        array: Array = like
+        array = like if isinstance(like, np.ndarray) else blank(like, dtype)
         if array.dtype.name not in ELEMENTS:
             raise TypeError(f"a tensor cannot hold {array.dtype}; use one of {', '.join(ELEMENTS)}")
         base = Tile(self, f"%{name}.ptr", (), f"ptr<{ELEMENTS[array.dtype.name]}>")
@@ -195,7 +188,7 @@ class Builder:
         return self._token(self.emit(f"join_tokens {', '.join(names)} : token", "t"))
 
     def carried(self, first: After = None) -> Carried:
-        """Pass it as `after`, and assign to its `token`, inside loops and branches or after them."""
+        """Pass it as `after`, and assign to its `token`, in loops and branches or after them."""
         self._scopes[-1].carried.append(
             variable := Carried(self._token(self._name_of(first or ())))
         )
@@ -235,16 +228,15 @@ class Builder:
             found = Tile(self, self._fresh("tile"), place.shape, place.element)
         words = f"{ordering} {_SCOPE_WORDS[scope]}" if scope else ordering
         gives, done = ([] if found is None else [found]), self._fresh("t")
-        self._add(
-            f"{', '.join([*(each.name for each in gives), done])} = {name} {words} {', '.join(operands)}"
-            f"{token} : {', '.join(types)} -> {', '.join([*(each.type for each in gives), 'token'])}"
-        )
+        results = ", ".join([*(each.name for each in gives), done])
+        signature = f"{', '.join(types)} -> {', '.join([*(each.type for each in gives), 'token'])}"
+        self._add(f"{results} = {name} {words} {', '.join(operands)}{token} : {signature}")
         return found, self._token(done)
 
     def load(
         self, place: Place, *, after: After = None, ordering: str = "weak", scope: str | None = None
     ) -> tuple[Tile, Token]:
-        """The data, and a token. `after` is a token or a list of them; without one, nothing waits."""
+        """The data, and a token. `after` is a token or a list; without it, nothing is awaited."""
         return self._access("load", place, None, after, (ordering, scope))
 
     def store(
@@ -289,7 +281,7 @@ class Builder:
 
     @contextlib.contextmanager
     def _nested(self) -> Iterator[tuple[list[Carried], str, str]]:
-        """The variables, and what goes before and after a header. An error undoes the whole block."""
+        """The variables, and what goes before and after a header. An error undoes the block."""
         if len(self._scopes) == DEEPEST:
             raise ValueError(f"loops and branches are nested past the limit of {DEEPEST}")
         variables, size = self._variables(self._scopes), len(self._lines)

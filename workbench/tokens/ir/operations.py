@@ -130,6 +130,8 @@ def layout_of(text: str) -> tuple[tuple[str | int, ...], ...]:
 def literals_of(text: str) -> tuple[int | float, ...]:
     """The numbers in a constant such as `<i32: [1, 2]>`. Empty for a float given by its bits."""
     element, _, rest = text.strip("<> ").partition(":")
+    if element[:1] == "i" and rest[1:].isdecimal():
+        return (int(rest),)
     words = re.findall(r"[^\s,\[\]]+", rest.replace("true", "1").replace("false", "0"))
     if "0x" in rest and (element[:1] != "i" or '"' in rest):
         return ()

@@ -31,9 +31,9 @@ _GOES_ON_WITH: Final = (":", "->", "(", ")", "{", "iter_values", "token", "else"
 def _statements(text: str) -> Iterator[tuple[int, str]]:
     """Each with the number of its first line. One may be wrapped over several."""
     if len(text) > MOST_CHARACTERS:
-        line = text.count("\n", 0, MOST_CHARACTERS) + 1
+        last = text.count("\n", 0, MOST_CHARACTERS) + 1
         raise ValueError(
-            f"line {line}: the text is past the limit of {MOST_CHARACTERS:,} characters"
+            f"line {last}: the text is past the limit of {MOST_CHARACTERS:,} characters"
         )
     if len(lines := text.removeprefix("\ufeff").splitlines()) > MOST_LINES:
         raise ValueError(
@@ -41,7 +41,7 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
         )
     start, held = 0, ""
     for number, line in enumerate(lines, 1):
-        if "//" in line[:LONGEST_LINE]:
+        if "//" in line:
             line = _STRING_OR_COMMENT.sub(r"\1", line)
         if not (line := line.strip()):
             continue

@@ -60,6 +60,16 @@ def _fixed(value: Any) -> int | None:
     return value.constant if isinstance(value, Form) and not value.terms else None
 
 
+def _rounds(loop: Operation, start: Any, stop: Any, step: Any) -> int | None:
+    """The most that it can run, if its variable is a linear form."""
+    size = _fixed(step) or 0
+    if not (isinstance(start, Form) and isinstance(stop, Form) and size > 0):
+        return None
+    if "unsigned" in loop.text and min(start.bounds[0], stop.bounds[0]) < 0:
+        return None
+    return -(-(stop - start).bounds[1] // size)
+
+
 class _Walker:
     """A value is a form, a pointer, a view, or None if nothing is known of it."""
 
@@ -108,18 +118,13 @@ class _Walker:
         names = operation.regions[0].arguments
         self._values |= dict.fromkeys(names)
         self._mentions |= dict.fromkeys(names, frozenset())
-        rounds, variable = _ENDLESS, None
-        start, stop, step = operands[:3] if operation.name == "for" else (None,) * 3
-        is_plain = isinstance(start, Form) and isinstance(stop, Form) and (_fixed(step) or 0) > 0
-        if is_plain and operation.text:  # Unsigned bounds are themselves only if they are positive.
-            is_plain = min(start.bounds[0], stop.bounds[0]) >= 0
-        if is_plain:
-            rounds = -(-(stop - start).bounds[1] // step.constant)
-        loop = Loop(operation, Form.between(0, max(rounds - 1, 0), depth), rounds > 0)
-        if is_plain:
-            variable = start + loop.counter * step.constant
+        rounds = _rounds(operation, *operands[:3]) if operation.name == "for" else None
+        last = _ENDLESS if rounds is None else rounds - 1
+        loop = Loop(operation, Form.between(0, max(last, 0), depth), last >= 0)
         if operation.name == "for":
-            self._values[names[0]], self._mentions[names[0]] = variable, frozenset([loop])
+            self._mentions[names[0]] = frozenset([loop])
+        if rounds is not None:
+            self._values[names[0]] = operands[0] + loop.counter * operands[2].constant
         return loop
 
     def _evaluate(self, operation: Operation, operands: list[Any]) -> list[Any]:

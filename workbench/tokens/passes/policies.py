@@ -21,7 +21,7 @@ POLICIES: Final = (
 
 
 class Wait(NamedTuple):
-    """For the runs of a site in the earlier rounds of a loop, or with no loop, so far in this one."""
+    """For a site's runs in the earlier rounds of a loop; or with no loop, in this round."""
 
     site: Site
     loop: Loop | None

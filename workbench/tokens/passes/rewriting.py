@@ -86,7 +86,7 @@ class _Rewriter:
         tokens, new = ("token",) * len(sites), dataclasses.replace(old)
         new.carried = _tiles(old.carried, old.carried) + tokens
         if old.name == "if":
-            inner = exits | {"yield": (old.carried, sites, {})}
+            inner: Exits = {**exits, "yield": (old.carried, sites, {})}
             bodies = [self.region(region, dict(passed), inner) for region in old.regions]
             new.regions = tuple(Region((), body) for body in bodies)
         else:

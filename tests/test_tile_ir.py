@@ -1,0 +1,110 @@
+"""Reading Tile IR, from text and from cuTile."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+from tests.tile_programs import TABLE, text_of
+from workbench import tokens
+
+OUT = np.zeros((1, 256), np.float32)
+TEXT = text_of("store_after_loop")
+
+
+def summary(text, arrays=OUT, **options):
+    return tokens.parse_tile_ir(text, arrays, **options).check().summary
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("token = ", "token=").replace("  ", "\t"),
+        lambda text: "// entry {\n\n" + text.replace("\n", "  // }\n\n"),
+        lambda text: text.replace(" : ", "\n : ").replace(", %", ",\n %"),
+        lambda text: "cuda_tile.module @m {\n" + text.replace("= make", "= cuda_tile.make") + "}",
+        lambda text: text.replace("%for =", "%5:1 =").replace("= %for", "= %5#0"),
+    ],
+)
+def test_text_as_people_save_it(saved):
+    assert (
+        summary(saved(TEXT))
+        == summary(TEXT)
+        == "5 operations, race-free at these sizes; depth 2, minimum 2"
+    )
+
+
+def test_arguments_in_every_form_and_their_aliasing():
+    assert summary(TEXT, [OUT]) == summary(TEXT, (OUT,)) == summary(TEXT, {"out": OUT})
+    overlapping = np.lib.stride_tricks.as_strided(OUT, (1, 256), (0, 0))
+    assert len(tokens.parse_tile_ir(TEXT, overlapping).check().races) == 6
+    assert len(tokens.parse_tile_ir(TEXT, OUT, grid=2).check().races) == 7
+    both = TEXT + text_of("const_index_loop")
+    assert summary(both, entry="const_index_loop").endswith("depth 4, minimum 4")
+    for arrays, cause in (
+        ([OUT, OUT], "has 5 parameters, and these arguments make 10"),
+        (OUT.astype(float), "64-bit elements, but the kernel takes ptr<f32>"),
+        ([OUT[0], 1.5, 2], "arg1 does not fit a parameter of type tile<i32>"),
+        ("out", "pass NumPy arrays and numbers"),
+    ):
+        with pytest.raises((ValueError, TypeError), match=cause):
+            summary(TEXT, arrays)
+    with pytest.raises(ValueError, match="pick one with entry="):
+        summary(both)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "cause"),
+    [
+        (
+            "%2 = store_view_tko",
+            "%2 = multimem_store_view_tko",
+            15,
+            "`multimem_store_view_tko` may touch memory",
+        ),
+        ("%0 = make_token : token", "%0 = alloca : tile<ptr<f32>>", 2, "`alloca` may touch memory"),
+        ("  return", "  prefetch %arg1 : tile<i32>", 25, "`prefetch` may touch memory"),
+        ("tko weak %cst_0", "tko acquire device %cst_0", 15, "a store cannot be acquire"),
+        ("tko weak %cst_0", "tko release %cst_0", 15, "release needs a scope"),
+        ("tko weak %cst_0", "tko weak sys %cst_0", 15, "takes no scope"),
+        ("token = %for", "token = %3", 24, "%3 is not defined"),
+        ("token = %for", "token = %1", 24, "%1 is not defined"),
+        ("token = %for", "token = %arg1", 24, "%arg1 is not a token"),
+        ("%3 = join", "%2 = join", 16, "%2 is defined twice"),
+        ("    continue %3 : token\n", "", 17, "must end with `continue`"),
+        ("  return\n}", "  return", 25, "ends before the } for line 1"),
+        ("%cst_0_i32_3, %loopIdx]", "%loopIdx]", 15, "does not fit its operands"),
+        ("<i32: 4>", "<i32: 2000000000>", 14, "past the limit of 1,000,000 steps"),
+        ("<i32: 4>", "<i32: 60000>", 15, "past the limit of 50,000 memory operations"),
+        ("tile=(1x64)", "tile=(65536x65536)", 15, "elements in a tile"),
+        ("  return", "if %arg1 {\n" * 40, 56, "nested past the limit of 32"),
+        ("  return", "\n" * 200_000, 200_001, "past the limit of 200,000 lines"),
+        ("  return", "loop {\n}", 26, "past the limit of 1,000,000 steps"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_what_is_refused_with_its_line(old, new, line, cause):
+    assert old in TEXT
+    with pytest.raises(ValueError, match=rf"^line {line}: .*{re.escape(cause)}"):
+        summary(TEXT.replace(old, new))
+
+
+def test_mutated_text_gives_an_answer_or_a_line():
+    rng, answered = random.Random(0), 0
+    for _ in range(1500):
+        words = re.findall(
+            r"%?\w+|\W", text_of(rng.choice([name for name in TABLE if "nested" not in name]))
+        )
+        for _ in range(rng.randrange(1, 3)):
+            words[rng.randrange(len(words))] = rng.choice(["", "-1", rng.choice(words)])
+        try:
+            program = tokens.parse_tile_ir("".join(words), OUT)
+            repr(program.check())
+            assert not tokens.parse_tile_ir(str(program.rethread()), OUT).check().races
+            answered += 1
+        except (ValueError, TypeError) as error:
+            message = str(error)
+            assert re.match(r"line \d+: |arg0 |the kernel has", message), message
+    assert 100 < answered < 1400
