@@ -36,6 +36,14 @@ def by_pointer() -> tokens.Program:
     return program
 
 
+def accumulating() -> tokens.Program:
+    program = tokens.Program()
+    tile = program.tensor("out", 64).tiles(64)[0]
+    with program.loop(N // 2):
+        program.store(tile, program.load(tile)[0] + 1)
+    return program
+
+
 def read_and_check(text: str, program: tokens.Program) -> None:
     assert len(tokens.parse_tile_ir(text, program.arguments).check().operations) == N
 
@@ -45,12 +53,13 @@ if __name__ == "__main__":
         "Distinct 64 × 64 tiles, in loops": in_loops(64, lambda i, j: (i, j)).rethread(),
         "One tile, chained": in_loops(8, lambda i, j: (0, 0)).rethread(),
         "One tile, all pairs racing": in_loops(8, lambda i, j: (0, 0)),
+        "One tile, loaded and stored in turn": accumulating().rethread(),
         "Overlapping tiles of pointers": by_pointer().rethread(),
         "No loops: 40,000 lines of text": written_out().rethread(),
     }
     work = {name: partial(read_and_check, str(each), each) for name, each in programs.items()}
     times = interleaved(work, rounds=5)
-    print("| 10,000 stores | Read and checked (2 s) |\n|---|---|")
+    print("| 10,000 operations | Read and checked (2 s) |\n|---|---|")
     for name, seconds in times.items():
         print(f"| {name} | {duration(seconds)}{' MISSED' * (seconds > TARGET)} |")
     sys.exit(max(times.values()) > TARGET)

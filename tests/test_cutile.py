@@ -127,3 +127,65 @@ def test_a_spin_lock_is_unknown_and_covers_its_data():
     careless = tokens.parse_tile_ir(locked, [zeros(1, dtype=np.int32), zeros(4)], grid=2)
     report = careless.rethread("chain_per_tensor").check()
     assert (report.verdict, bool(report.uncovered)) == ("race", True)
+
+
+@ct.kernel
+def first_block_wins(counter, out):
+    if ct.atomic_add(counter, 0, 1) != 0:
+        return
+    ct.store(out, (0,), ct.ones((4,), ct.float32))
+
+
+@ct.kernel
+def claim_a_slot(slots, out):
+    i = 0
+    while ct.atomic_cas(slots, i, 0, 1) != 0:
+        i += 1
+    ct.store(out, (i,), ct.ones((4,), ct.float32))
+
+
+@ct.kernel
+def relaxed_lock(lock, out):
+    while ct.atomic_cas(lock, 0, 0, 1, memory_order=ct.MemoryOrder.RELAXED) == 1:
+        pass
+    ct.store(out, (0,), ct.ones((4,), ct.float32))
+    ct.atomic_xchg(lock, 0, 0, memory_order=ct.MemoryOrder.RELEASE)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "verdict"),
+    [(first_block_wins, "unknown"), (claim_a_slot, "unknown"), (relaxed_lock, "race")],
+)
+def test_a_way_out_that_the_data_decides(kernel, verdict):
+    for report in both_ways(kernel, [zeros(4, dtype=np.int32), zeros(16)], grid=2):
+        assert report.verdict == verdict
+    theirs, _ = both_ways(kernel, [zeros(4, dtype=np.int32), zeros(16)])
+    assert theirs.reasons[0].startswith("the way out at test_cutile.py")
+
+
+@ct.kernel
+def annotated(
+    x: ct.IndexedWithInt64,
+    one,
+    at: ct.ScalarInt64,
+    shape: ct.Constant[tuple],
+    kind: ct.Constant[ct.DType],
+    skip: ct.Constant[int] = 1,
+):
+    ct.store(x, (at + skip,), ct.full(shape, 1, kind))
+
+
+def test_annotations_defaults_and_an_array_with_no_axes():
+    theirs, _ = both_ways(annotated, [zeros(16), zeros(), 2, (4,), ct.float32], grid=2)
+    assert [race.element for race in theirs.races] == ["x[12]"]
+
+
+@ct.kernel
+def keep_positives(x, out, step):
+    values = ct.load(x, (0,), (8,))
+    ct.scatter(out, ct.bid(0) * step + ct.arange(8, dtype=ct.int32), values, mask=values > 0)
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(8, "race-free"), (7, "unknown")])
+def test_a_loaded_mask_matters_only_where_the_lanes_meet(step, verdict):
+    assert both_ways(keep_positives, [zeros(8), zeros(20), step], grid=3)[0].verdict == verdict

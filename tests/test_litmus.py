@@ -242,3 +242,18 @@ def test_mutated_text_gives_an_answer_or_a_line():
             message = str(error)
             assert re.match(r"line \d+: ", message), message
     assert 50 < answered < 950
+
+
+@pytest.mark.parametrize(
+    ("update", "first", "last"),
+    [
+        ("add.u32 x, 1", 2**32 - 1, 0),
+        ("add x, 1", 2**32 - 1, 2**32),
+        ("min.u32 x, -1", 1, 1),
+        ("min.s32 x, -1", 1, -1),
+    ],
+)
+def test_a_stated_type_is_honoured(update, first, last):
+    assert litmus(
+        text_of([f"red.relaxed.gpu.{update}"], f"forall (x == {last})", first=f"x={first}")
+    ).holds

@@ -175,3 +175,10 @@ def test_mistakes_in_writing_are_named_and_leave_the_program_whole():
     with pytest.raises(ZeroDivisionError), p.loop(3):
         p.store(tile, 1 // (p.store(tile).id * 0))
     assert len(p.check().operations) == 3
+
+
+def test_truths_add_up_as_in_python():
+    p = tokens.Program()
+    with p.loop(4) as j:
+        p.store(p.tensor("x", 4).pointers((j > 0) + (j > 1) + (j > 2)))
+    assert p.check().is_sound

@@ -2,7 +2,7 @@
 
 Two accesses that must be ordered, and that no token orders, need one of the barriers between them.
 Barriers are tried from the first, and one goes if every such pair still has another. In a program
-with no loops, that leaves the fewest possible.
+with no loops or branches, that leaves the fewest possible.
 """
 
 import bisect

@@ -118,12 +118,14 @@ def find_coverage(execution: Execution) -> list[int]:
 def levels_of(waits: list[int]) -> list[int]:
     """The length of the longest chain that ends at each access, if it waits for those."""
     levels, at_level = list[int](), collections.defaultdict[int, int](int)
+    behind: list[int] = []  # For each access, some that are known to be less deep.
     for number, rest in enumerate(waits):
-        level = 0
+        level, known = 0, rest
         while rest:
             last = rest.bit_length() - 1
-            level = max(level, levels[last])
-            rest &= ~(waits[last] | at_level[levels[last]])  # None of those can be deeper.
+            level, known = max(level, levels[last]), known | behind[last]
+            rest &= ~(behind[last] | at_level[levels[last]])
+        behind.append(waits[number] if known == waits[number] else known)
         levels.append(level + 1)
         at_level[level + 1] |= 1 << number
     return levels

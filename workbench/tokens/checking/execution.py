@@ -33,6 +33,7 @@ class Footprint(NamedTuple):
     start: int
     offsets: Array
     repeated: int | None  # An offset that several lanes hit.
+    is_bound: bool = False  # Whether a mask that is not known may leave some out.
 
     @property
     def cells(self) -> Array:
@@ -82,6 +83,10 @@ class Access:
     @property
     def writes(self) -> bool:
         return self.memory.kind != "load"
+
+    @property
+    def is_vague(self) -> bool:
+        return self.footprint is None or self.footprint.is_bound
 
     @property
     def where(self) -> str:

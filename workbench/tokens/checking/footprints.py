@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.numerics.formats import Array
 from workbench.tokens.checking.execution import Footprint
-from workbench.tokens.checking.values import Pointer, View
+from workbench.tokens.checking.values import Pointer, Unknown, View
 from workbench.tokens.ir.operations import Tiling
 
 
@@ -30,8 +30,12 @@ class Footprints:
         return _distinct(offsets, width)
 
     def of_pointers(self, pointer: Pointer, mask: Any, shape: tuple[int, ...]) -> Footprint:
-        offsets = np.full(shape, pointer.offset)[np.full(shape, mask, bool)]
-        return Footprint(pointer.tensor.origin, *self._of_offsets(offsets, pointer.tensor.width))
+        tensor, offsets = pointer.tensor, np.full(shape, pointer.offset)
+        if is_bound := type(mask) is Unknown:  # Any lane may be on, of those within the array.
+            cells = tensor.origin + offsets * tensor.width
+            mask = (cells >= tensor.buffer.start) & (cells < tensor.buffer.stop)
+        found = self._of_offsets(offsets[np.full(shape, mask, bool)], tensor.width)
+        return Footprint(tensor.origin, *found, is_bound)
 
     def of_tile(self, view: View, tiling: Tiling, indices: list[Any]) -> Footprint:
         """The part of the tile that lies within the view."""

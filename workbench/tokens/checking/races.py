@@ -2,11 +2,13 @@
 
 import collections
 import itertools
+import math
 from typing import Final
 
 from workbench.tokens.checking.conflicts import block_starts
 from workbench.tokens.checking.execution import Access, Execution, members, set_of
 from workbench.tokens.checking.findings import Race
+from workbench.tokens.ir.operations import tile_types
 
 MOST_LISTED: Final = 10_000
 _MOST_DOUBTS: Final = 10
@@ -21,7 +23,7 @@ class Races:
         self.doubts = dict(execution.gaps)
         self._strong = set_of(each for each in accesses if each.scope)
         self._wide = set_of(each for each in accesses if each.scope and each.scope.spans_blocks)
-        self._vague = set_of(each for each in accesses if each.footprint is None)
+        self._vague = set_of(each for each in accesses if each.is_vague)
         by_guard = collections.defaultdict(list)
         for access in accesses:
             by_guard[access.guard].append(access)
@@ -46,10 +48,13 @@ class Races:
     def _check_lanes(self, access: Access) -> None:
         if not access.writes or access.scope:
             return
-        if access.footprint is None:
-            if not self._execution.gaps:
+        if access.footprint and access.footprint.repeated is None:
+            return
+        if access.is_vague:
+            lanes = math.prod(next(iter(tile_types(access.operation.types)), ((2,),))[0])
+            if lanes > 1 and not self._execution.gaps:
                 self._doubt(f"several lanes may write one element in {access}")
-        elif access.footprint.repeated is not None and len(self.overlaps) < MOST_LISTED:
+        elif len(self.overlaps) < MOST_LISTED:
             reason = "several lanes of one store write it, and no token can order those"
             self.overlaps.append(Race(self._execution, access, access, reason))
 
@@ -68,7 +73,7 @@ class Races:
         handed |= self._awaited * (self._published >> number & 1)
         apart = ~(self._by_guard.get(None, 0) | self._by_guard[access.guard]) if access.guard else 0
         for doubtful, words in (
-            (self._vague if access.footprint else -1, "they may meet"),
+            (-1 if access.is_vague else self._vague, "they may meet"),
             (past.maybe, "they are ordered only on some paths"),
             (handed & other_blocks, "they are ordered only if an acquire sees the other's release"),
             (apart, "they race if the data can make both run"),

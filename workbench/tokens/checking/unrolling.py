@@ -21,6 +21,7 @@ from workbench.tokens.ir.operations import (
     tile_types,
     walk,
 )
+from workbench.tokens.ir.statements import split_types
 
 MOST_ACCESSES: Final = 50_000
 MOST_STEPS: Final = 1_000_000
@@ -34,11 +35,14 @@ Exit = tuple[str, list[Any]]
 
 
 class _Refusal(ValueError):
-    def __init__(self, operation: Operation, limit: int, what: str) -> None:
-        super().__init__(
-            f"{operation.where}: unrolling goes past the limit of {limit:,} {what};"
-            " check smaller arrays, fewer rounds or a smaller grid"
-        )
+    """It already names its line."""
+
+
+def _past_limit(operation: Operation, limit: int, what: str) -> _Refusal:
+    return _Refusal(
+        f"{operation.where}: unrolling goes past the limit of {limit:,} {what};"
+        " check smaller arrays, fewer rounds or a smaller grid"
+    )
 
 
 class _Unroller:
@@ -51,19 +55,21 @@ class _Unroller:
         self._footprints, self._steps, self._elements = Footprints(), 0, 0
         self._iteration: tuple[Any, ...] = ()
         self._guard: Guard | None = None
+        self._detour: Guard | None = None  # Over the rest of a block, once one path was chosen.
+        self._loops: list[Operation] = []
         self._excluded, self._block, self._follows_data = 0, 0, False
 
     def run_grid(self, body: Region) -> None:
         blocks = math.prod(self.execution.binding.grid)
         self._foresee(body.operations[0], blocks, body)
         for self._block in range(blocks):
-            self._follows_data = False
+            self._follows_data, self._detour = False, None
             self._run(body, ())
 
     def _foresee(self, operation: Operation, rounds: int, body: Region) -> None:
         """Refuse at once what is bound to go past a limit."""
         if self._steps + rounds * len(body.operations) > MOST_STEPS:
-            raise _Refusal(operation, MOST_STEPS, "steps")
+            raise _past_limit(operation, MOST_STEPS, "steps")
 
     def _run(self, region: Region, arguments: Iterable[Any]) -> Exit:
         known = self._known
@@ -73,7 +79,7 @@ class _Unroller:
             name, operands = operation.name, [known[each] for each in operation.operands]
             if name in _ENDS:
                 if self._steps > MOST_STEPS:
-                    raise _Refusal(operation, MOST_STEPS, "steps")
+                    raise _past_limit(operation, MOST_STEPS, "steps")
                 return name, operands
             try:
                 if name in ("for", "loop", "if"):
@@ -90,20 +96,18 @@ class _Unroller:
             except _Refusal:
                 raise
             except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
-                if operation.regions and str(error).endswith("or their types"):
-                    raise
                 problem = f"{operation.where}: `{name}` does not fit its operands or their types"
-                raise ValueError(problem) from error
+                raise _Refusal(problem) from error
         raise AssertionError("the reader gives every region an end")
 
     def _spend(self, operation: Operation, elements: int) -> None:
         self._elements += elements
         if self._elements + _COMPUTED * self._footprints.stored > MOST_ELEMENTS:
-            raise _Refusal(operation, MOST_ELEMENTS, "elements")
+            raise _past_limit(operation, MOST_ELEMENTS, "elements")
 
     def _check_size(self, operation: Operation, shape: tuple[int, ...]) -> None:
         if math.prod(shape) > LARGEST_TILE:
-            raise _Refusal(operation, LARGEST_TILE, "elements in a tile")
+            raise _past_limit(operation, LARGEST_TILE, "elements in a tile")
 
     def _evaluate(self, operation: Operation, operands: list[Any]) -> Any:
         name, grid = operation.name, self.execution.binding.grid
@@ -139,10 +143,8 @@ class _Unroller:
 
     def _tensor_view(self, operation: Operation, base: Any) -> Any:
         """If any part is not known, then just a pointer to somewhere in the array."""
-        shape, strides = (
-            tuple([self._known[each] if type(each) is str else each for each in items])
-            for items in layout_of(operation.text)
-        )
+        (sizes, steps), value_of = layout_of(operation.text), self._known.get
+        shape, strides = tuple(map(value_of, sizes, sizes)), tuple(map(value_of, steps, steps))
         if type(base) is Unknown:
             return base
         if unknown := first_unknown((base.offset, *shape, *strides)):
@@ -159,12 +161,12 @@ class _Unroller:
             return None, "any array", target
         tensor = (target.base if type(target) is View else target).tensor
         if type(target) is Pointer:
-            mask = 1 if memory.mask is None else self._known[memory.mask]
-            if unknown := first_unknown((target.offset, mask)):
-                return tensor, tensor.name, unknown
+            if type(target.offset) is Unknown:
+                return tensor, tensor.name, target.offset
             if memory.indices is not None:
                 raise TypeError
             self._check_size(operation, shape := tile_types(operation.types)[0].shape)
+            mask = 1 if memory.mask is None else self._known[memory.mask]
             return tensor, tensor.name, self._footprints.of_pointers(target, mask, shape)
         indices = [self._known[each] for each in memory.indices or ()]
         if unknown := first_unknown(indices):
@@ -183,7 +185,7 @@ class _Unroller:
     def _access(self, operation: Operation, memory: Memory) -> list[Any]:
         accesses = self.execution.accesses
         if (number := len(accesses)) == MOST_ACCESSES:
-            raise _Refusal(operation, MOST_ACCESSES, "memory operations")
+            raise _past_limit(operation, MOST_ACCESSES, "memory operations")
         tensor, place, reach = self._reach(operation, memory)
         footprint = reach if isinstance(reach, Footprint) else None
         if footprint is None:
@@ -195,20 +197,24 @@ class _Unroller:
                 footprint, place = None, f"memory outside {tensor.name}"
                 self._note(f"the {memory.kind} at {operation.where} reaches outside {tensor.name}")
         value = self._known[memory.value] if memory.value and memory.kind == "store" else None
+        guard = self._guard or self._detour
         accesses.append(
             Access(
-                *(
-                    number,
-                    self._block,
-                    self._iteration,
-                    operation,
-                    memory,
-                    tensor,
-                    place,
-                    footprint,
-                ),
-                value if type(value) in (int, float) else None,
-                *(self._guard, self._excluded, self._follows_data or self._guard is not None),
+                number=number,
+                block=self._block,
+                iteration=self._iteration,
+                operation=operation,
+                memory=memory,
+                tensor=tensor,
+                place=place,
+                footprint=footprint,
+                # An integer has no sign in Tile IR, so a negative one may be a large one.
+                value=value
+                if type(value) is float or (type(value) is int and value >= 0)
+                else None,
+                guard=guard,
+                excluded=self._excluded,
+                follows_data=self._follows_data or guard is not None,
             )
         )
         token = self._known[operation.token] if operation.token else Past()
@@ -222,6 +228,7 @@ class _Unroller:
 
     def _rounds(self, loop: Operation, counters: Iterable[Any], carried: list[Any]) -> Exit:
         outer, end = self._iteration, "continue"
+        self._loops.append(loop)
         for counter in counters:
             self._iteration = (*outer, "?" if type(counter) is Unknown else counter)
             arguments = [counter, *carried] if loop.name == "for" else carried
@@ -229,6 +236,7 @@ class _Unroller:
             if end != "continue":
                 break
         self._iteration = outer
+        self._loops.pop()
         return "return" if end == "return" else "yield", carried
 
     def _for(self, loop: Operation, operands: list[Any]) -> Exit:
@@ -268,7 +276,17 @@ class _Unroller:
         self._follows_data = True
         # Leave a loop that would otherwise spin. Stay in anything else, where there is more to see.
         costs = [-1 if "break" in each else len(each) for each in exits]
+        if not self._only_waits(exits):
+            self._detour = Guard(branch)
         return self._run(branch.regions[costs[1] < costs[0]], ())
+
+    def _only_waits(self, exits: list[set[str]]) -> bool:
+        """Whether every path comes to the same: the loop's one way out, with nothing but tokens."""
+        if sorted(map(sorted, exits)) not in ([[], ["break"]], [["break"], ["continue"]]):
+            return False
+        loop = self._loops[-1]
+        ways_out = sum(each.name in ("break", "return") for each in walk(loop.regions[0]))
+        return ways_out == 1 and {*split_types(loop.types), *loop.carried} <= {"token"}
 
     def _both(self, branch: Operation, condition: Unknown) -> list[Any]:
         outer, ran, results = (self._guard, self._excluded), [], []

@@ -5,6 +5,7 @@ import inspect
 import subprocess
 import tempfile
 import typing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,15 @@ def _disassembler() -> Path:
     )
 
 
-def _array_constraint(name: str, arrays: dict[str, Any]) -> Any:
+def _array_constraint(name: str, arrays: dict[str, Any], notes: dict[type, Any]) -> Any:
     """What a launch with these arrays would tell the compiler."""
     from cuda import tile
 
-    x = arrays[name]
+    x, note = arrays[name], notes.get(tile.ArrayAnnotation, tile.ArrayAnnotation())
+
+    def fixed(sizes: Sequence[int], axes: Sequence[int]) -> list[int | None]:
+        return [size if k in axes or k - x.ndim in axes else None for k, size in enumerate(sizes)]
+
     sharing = [other for other, y in arrays.items() if other != name and np.may_share_memory(x, y)]
     element = getattr(tile, x.dtype.name.replace("bool", "bool_"), None)
     if element is None:
@@ -44,11 +49,23 @@ def _array_constraint(name: str, arrays: dict[str, Any]) -> Any:
     return tile.compilation.ArrayConstraint(
         element,
         x.ndim,
-        index_dtype=tile.int32,
+        index_dtype=note.index_dtype,
+        shape_constant=fixed(x.shape, note.static_shape_dims),
+        stride_constant=fixed([s // x.itemsize for s in x.strides], note.static_stride_dims),
         stride_lower_bound_incl=0 if min(x.strides, default=0) >= 0 else None,
         alias_groups=[" ".join(sorted((name, other))) for other in sharing],
         may_alias_internally=not is_one_to_one(x.shape, x.strides),
     )
+
+
+def _scalar_constraint(name: str, value: Any, notes: dict[type, Any]) -> Any:
+    from cuda import tile
+
+    kinds = {bool: tile.bool_, int: tile.int32, float: tile.float32}
+    if type(value) not in kinds:
+        raise TypeError(f"{name} is a {type(value).__name__}; pass NumPy arrays and numbers")
+    stated = (note.dtype for note in notes.values() if hasattr(note, "dtype"))
+    return tile.compilation.ScalarConstraint(next(stated, kinds[type(value)]))
 
 
 def disassembled(kernel: Any, arguments: Any) -> tuple[str, dict[str, Any]]:
@@ -56,37 +73,34 @@ def disassembled(kernel: Any, arguments: Any) -> tuple[str, dict[str, Any]]:
     from cuda import tile
 
     function, program = kernel._pyfunc, _disassembler()
-    signature = inspect.signature(function)
-    if isinstance(arguments, dict):
-        named = signature.bind(**arguments).arguments
-    else:
-        named = signature.bind(
-            *arguments if isinstance(arguments, list | tuple) else [arguments]
-        ).arguments
+    listed = arguments if isinstance(arguments, list | tuple) else [arguments]
+    bind = inspect.signature(function).bind
+    bound = bind(**arguments) if isinstance(arguments, dict) else bind(*listed)
+    bound.apply_defaults()
+    named = {k: v.item() if isinstance(v, np.generic) else v for k, v in bound.arguments.items()}
+    arrays = {name: as_array(x) for name, x in named.items() if hasattr(x, "__array__")}
     hints, constraints, remaining = typing.get_type_hints(function, include_extras=True), [], {}
-    arrays = {name: as_array(x) for name, x in named.items() if getattr(x, "ndim", 0)}
     for name, value in named.items():
-        notes = getattr(hints.get(name), "__metadata__", ())
-        if any(isinstance(note, tile.ConstantAnnotation) for note in notes):
-            constraints.append(value.item() if isinstance(value, np.generic) else value)
+        notes = {type(note): note for note in getattr(hints.get(name), "__metadata__", ())}
+        if tile.ConstantAnnotation in notes:
+            constraints.append(value)
             continue
-        if name in arrays:
-            constraints.append(_array_constraint(name, arrays))
-        elif isinstance(value, int | float | np.number):
-            kinds = {bool: tile.bool_, int: tile.int32, float: tile.float32}
-            kind = kinds[type(value.item() if isinstance(value, np.generic) else value)]
-            constraints.append(tile.compilation.ScalarConstraint(kind))
-        else:
-            raise TypeError(f"{name} is a {type(value).__name__}; pass NumPy arrays and numbers")
         remaining[name] = arrays.get(name, value)
-    convention = tile.compilation.CallingConvention.cutile_python_v1()
+        if name in arrays:
+            constraints.append(_array_constraint(name, arrays, notes))
+        else:
+            constraints.append(_scalar_constraint(name, value, notes))
+    convention = tile.compilation.CallingConvention.cutile_python_v3()
     signatures = [tile.compilation.KernelSignature(constraints, convention, function.__name__)]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "kernel.tileirbc"
         target = {
             "gpu_code": "sm_100",
             "output_format": "tileir_bytecode",
-            "bytecode_version": "13.3",
+            "bytecode_version": "13.5",
         }
         tile.compilation.export_kernel(kernel, signatures, path, **target)
-        return subprocess.check_output([program, "-g", path], encoding="utf-8"), remaining
+        run = subprocess.run([program, "-g", path], capture_output=True, encoding="utf-8")
+    if run.returncode:
+        raise ValueError(f"NVIDIA's disassembler refuses this kernel: {run.stderr.strip()[:200]}")
+    return run.stdout, remaining

@@ -21,6 +21,13 @@ def tile_type(shape: tuple[int, ...], element: str) -> str:
 
 def _operator(stem: str, flags: str = "", is_reversed: bool = False) -> Any:
     def apply(self: "Tile", other: Any) -> "Tile":
+        if self.element == "i1" and stem in (
+            "add",
+            "sub",
+            "mul",
+            "div",
+        ):  # As Python counts truths.
+            self = self.fitted(self.shape, "i32")
         a, b = self.builder.alike(self, other)[:: -1 if is_reversed else 1]
         if a.is_float and stem not in ("add", "sub", "mul"):
             raise TypeError("only +, - and * and comparisons apply to floats")

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from workbench.backends.emulator.ptx import Location
 from workbench.tokens.vocabulary import MemoryOrdering, MemoryScope
@@ -117,7 +117,7 @@ def tiling_of(types: str) -> Tiling:
 
 
 @functools.lru_cache(maxsize=1024)
-def layout_of(text: str) -> tuple[tuple[str | int, ...], ...]:
+def layout_of(text: str) -> tuple[tuple[Any, ...], ...]:
     """The shape and the strides in a `make_tensor_view`, each a value's name or a number."""
     found = re.search(r"shape\s*=\s*\[([^][]*)\],\s*strides\s*=\s*\[([^][]*)\]", text)
     if found is None:
@@ -126,7 +126,7 @@ def layout_of(text: str) -> tuple[tuple[str | int, ...], ...]:
     return tuple(tuple(item if item[0] == "%" else int(item) for item in each) for each in lists)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1 << 15)
 def literals_of(text: str) -> tuple[int | float, ...]:
     """The numbers in a constant such as `<i32: [1, 2]>`. Empty for a float given by its bits."""
     element, _, rest = text.strip("<> ").partition(":")

@@ -65,6 +65,7 @@ class _Reader:
         self.line = 1
         self._is_token: dict[str, bool] = {}  # Of the values that are in scope.
         self._depth = 0
+        self._closing: Location | None = None  # A region's line of Python is noted after its }.
 
     def _next(self) -> tuple[str, Location | None] | None:
         if (found := next(self._rest, None)) is None:
@@ -124,7 +125,8 @@ class _Reader:
         while (found := self._next()) and found[0][0] != "}":
             _expect(not has_ended, "nothing can follow the end of a region; a } is missing")
             region.operations.append(operation := self._operation(found[0], exits))
-            operation.source, has_ended = found[1], operation.name in exits
+            operation.source = found[1] or (self._closing if operation.regions else None)
+            has_ended = operation.name in exits
         if found is None:
             raise ValueError(f"the text ends before the }} for line {opened}")
         if not has_ended:  # The way out is left unprinted when it takes no values.
@@ -134,7 +136,7 @@ class _Reader:
         while len(self._is_token) > outside:
             self._is_token.popitem()
         self._depth -= 1
-        end = found[0].replace(" ", "")
+        end, self._closing = found[0].replace(" ", ""), found[1]
         _expect(end in ("}", "}else{"), "expected } or } else {")
         return region, end
 

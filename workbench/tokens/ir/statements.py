@@ -120,7 +120,16 @@ def _split(rest: str) -> tuple[str, str]:
 
 
 def plain_operation(name: str, results: tuple[str, ...], rest: str, line: int) -> Operation:
-    text, types = _split(rest)
+    like = _parsed(name, len(results), rest)
+    return Operation(
+        name, results, like.operands, like.text, like.types, line, like.token, like.memory
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(name: str, count: int, rest: str) -> Operation:
+    """A compiler's output says the same things again and again."""
+    results, (text, types) = ("",) * count, _split(rest)
     if name not in _UNDERSTOOD and (
         name.endswith("_tko")
         or not results
@@ -130,7 +139,7 @@ def plain_operation(name: str, results: tuple[str, ...], rest: str, line: int) -
         raise ValueError(f"`{name}` may touch memory, and is not an operation that is understood")
     if "#" in text:
         text = _renamed(text)
-    operation = Operation(name, results, (), text, types, line)
+    operation = Operation(name, results, (), text, types)
     if name.endswith("_tko") and (token := _TOKEN.search(text, text.rfind('"') + 1)):
         operation.token = token[1]
         operation.text = text[: token.start()].rstrip() + text[token.end() :]

@@ -29,7 +29,7 @@ _ATOMICS: Final[dict[str, Callable[..., int]]] = _ARITHMETIC | {
     "plus": operator.add,
     "minus": operator.sub,
 }
-_IGNORED: Final = re.compile(r"global|shared|[bus](32|64)")
+_IGNORED: Final = ("global", "shared", "b64", "s64")
 _PROXIES: Final = re.compile(r"\b(proxy|aliases|suld|sust|sured|suatom|tld|tex|cold|ldc)\b")
 _BRANCHES: Final = re.compile(r"^(@\S+|\w+:|(beq|bne|blt|ble|bgt|bge|bra|goto|setp)\b)")
 
@@ -91,7 +91,8 @@ class Translator:
         refuse_unsupported(blank.text)
         mnemonic, _, rest = blank.text.partition(" ")
         self._verb, *modifiers = mnemonic.split(".")
-        self._modifiers = [each for each in modifiers if not _IGNORED.fullmatch(each)]
+        self._modifiers = [each for each in modifiers if each not in _IGNORED]
+        self._type = self._take("b32", "u32", "s32")
         self._operands = [each.strip().strip("[]") for each in rest.split(",")] if rest else []
 
     def _problem(self, words: str) -> ValueError:
@@ -120,12 +121,17 @@ class Translator:
             )
         return [word.lstrip("%") for word in self._operands]
 
+    def _typed(self, value: Formula) -> Formula:
+        """In 32 bits, if the instruction says so."""
+        lowest = -(2**31) if self._type == "s32" else 0
+        return Formula.of(lambda x: (x - lowest) % 2**32 + lowest, value) if self._type else value
+
     def _value(self, word: str) -> Formula:
         if not _is_register(word):
-            return Formula.of(lambda: number_in(word))
+            return self._typed(Formula.of(lambda: number_in(word)))
         if word not in self._registers:
             raise self._problem(f"uses {word}, which has no value yet")
-        return self._registers[word]
+        return self._typed(self._registers[word])
 
     def _add(
         self, kind: str, location: str = "", value: Formula | None = None, **rest: Any
@@ -155,14 +161,16 @@ class Translator:
             self._registers[register] = self._value(value)
         elif verb in _ARITHMETIC:
             register, *values = self._expect("register", "value", "value")
-            self._registers[register] = Formula.of(_ARITHMETIC[verb], *map(self._value, values))
+            self._registers[register] = self._typed(
+                Formula.of(_ARITHMETIC[verb], *map(self._value, values))
+            )
         elif verb == "ld":
             (register, location), (ordering, reach) = (
                 self._expect("register", "location"),
                 self._manner("load"),
             )
-            self._registers[register] = self._add(
-                "R", location, reach=reach, acquires=ordering.acquires
+            self._registers[register] = self._typed(
+                self._add("R", location, reach=reach, acquires=ordering.acquires)
             )
         elif verb == "st":
             (location, value), (ordering, reach) = (
@@ -189,9 +197,9 @@ class Translator:
             *["register"] * returns, "location", *["value"] * (1 + (name == "cas"))
         )
         location, inputs = words[returns], list(map(self._value, words[returns + 1 :]))
-        old = self._add("R", location, reach=reach, acquires=ordering.acquires)
+        old = self._typed(self._add("R", location, reach=reach, acquires=ordering.acquires))
         new = Formula.of(_ATOMICS[name], *[old] * (name != "exch"), *inputs)
-        self._add("W", location, new, reach=reach, releases=ordering.releases)
+        self._add("W", location, self._typed(new), reach=reach, releases=ordering.releases)
         if returns:
             self._registers[words[0]] = old
 
