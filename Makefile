@@ -27,6 +27,7 @@ benchmark: .venv/installed-benchmark
 	$(BIN)/python -m benchmarks.explorers
 	$(BIN)/python -m benchmarks.emulator
 	$(BIN)/python -m benchmarks.tokens
+	$(BIN)/python -m benchmarks.diagnosis
 
 # Dependency groups need pip 25.1.
 .venv/installed: pyproject.toml

@@ -12,6 +12,7 @@ dependencies:
   - numpy>=2.3
   - pillow>=10
   - safetensors>=0.5
+  - threadpoolctl>=3.5
   - tqdm>=4.66
   - pip
   - pip:

@@ -1,6 +1,7 @@
 """The `workbench` command."""
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -13,6 +14,7 @@ from tqdm import tqdm
 import workbench
 from workbench import lab
 from workbench.diagnose.comparison import Comparison, compare, signed
+from workbench.diagnose.differences import Diff, diff_values, opened
 from workbench.diagnose.tables import layout, printable
 from workbench.files import load, load_all
 from workbench.files.binary import UnreadableTypeError
@@ -29,16 +31,25 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     summing = commands.add_parser("compare", help="sum a file's tensors in every order")
-    summing.add_argument("file", metavar="FILE", help=".safetensors, .npy, .npz, text, CSV or raw")
+    summing.add_argument("file", metavar="FILE", help=".safetensors, .pt, .npy, .npz, text or raw")
     summing.add_argument("--name", metavar="TENSOR", help="only this tensor, or this CSV column")
     summing.add_argument("--json", action="store_true", help="print every figure as JSON")
-    summing.add_argument("--dtype", help="the type of raw binary, or to read text as (float64)")
     summing.add_argument(
         "--accumulate", metavar="DTYPE", help="the format to add in (float32 or wider)"
     )
-    summing.add_argument(
-        "--decimal", choices=[".", ","], metavar="MARK", help="text's decimal mark: . or ,"
+
+    differing = commands.add_parser(
+        "diff",
+        help="compare two files by bits",
+        epilog="Exits 0 for the same bits, 1 for a difference, 2 for an error.",
     )
+    differing.add_argument("files", metavar="FILE", nargs=2, help="as for compare")
+    differing.add_argument("--name", metavar="TENSOR", help="only this tensor, or this CSV column")
+    for each in (summing, differing):
+        each.add_argument("--dtype", help="the type of raw binary, or to read text as (float64)")
+        each.add_argument(
+            "--decimal", choices=[".", ","], metavar="MARK", help="text's decimal mark: . or ,"
+        )
 
     opening = commands.add_parser(
         "lab", help="open the notebooks in JupyterLab", epilog="Options after -- go to JupyterLab."
@@ -77,6 +88,15 @@ def _compare_file(options: argparse.Namespace) -> tuple[dict[str, Comparison], d
     if not arrays:
         raise ValueError(f"{options.file}: it holds no arrays")
     return compared, skipped
+
+
+def _diff_files(options: argparse.Namespace) -> Diff:
+    reading = {"dtype": options.dtype, "decimal": options.decimal}
+    if options.name is None:
+        a, b = opened(*options.files, **reading)
+    else:
+        a, b = (load(file, options.name, **reading) for file in options.files)
+    return diff_values(a, b, functools.partial(tqdm, unit="tensor", leave=False, disable=None))
 
 
 def _number(value: Any) -> float | str:
@@ -141,16 +161,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     cut = words.index("--") if words[:1] == ["lab"] and "--" in words else len(words)
     options = _parser().parse_args(words[:cut])
+    status = 0
     try:
         if options.command == "lab":
             passed_on = ["--no-browser"] * options.no_browser + words[cut + 1 :]
             passed_on += [] if options.port is None else [f"--port={options.port}"]
             return lab.launch(options.directory, passed_on)
-        print(_report(*_compare_file(options), options.json), flush=True)
-        return 0
+        if options.command == "diff":
+            status = int((found := _diff_files(options)).count > 0)
+            print(found, flush=True)
+        else:
+            print(_report(*_compare_file(options), options.json), flush=True)
+        return status
     except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return status
     except KeyboardInterrupt:
         return 130
     except OSError as error:

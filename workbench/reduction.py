@@ -10,6 +10,7 @@ from workbench.backends.choice import choose
 from workbench.backends.device import reductions as kernels
 from workbench.backends.device.inputs import Data, kept_shape
 from workbench.backends.device.interface import Device
+from workbench.determinism import run_twice_if_asked
 from workbench.numerics.bits import short_decimal
 from workbench.numerics.exact import ExactTotal
 from workbench.numerics.float_mode import ieee_mode
@@ -45,6 +46,7 @@ def _reduce(
     return cpu.reduce(op, cast("list[Array]", arrays), axes, accumulator, workers)
 
 
+@run_twice_if_asked
 @ieee_mode
 def reduce(
     x: Any,
@@ -66,6 +68,7 @@ def reduce(
     return finish(op, _reduce(device, op, [values], axis, accumulator, workers), result)
 
 
+@run_twice_if_asked
 @ieee_mode
 def dot(
     x: Any,
@@ -89,6 +92,7 @@ def dot(
     )
 
 
+@run_twice_if_asked
 @ieee_mode
 def norm(
     x: Any,
@@ -108,6 +112,7 @@ def norm(
         return finish(Op.SUM, settle_nans(np.asarray(np.sqrt(squares))), result)
 
 
+@run_twice_if_asked
 @ieee_mode
 def exact_sum(
     x: Any,

@@ -2,9 +2,13 @@
 
 import math
 from fractions import Fraction
+from typing import Any
 
-from workbench.numerics.formats import FLOAT64, Format
-from workbench.numerics.rounding import round_fraction
+import numpy as np
+
+from workbench.backends import cpu
+from workbench.numerics.formats import FLOAT64, Array, Format
+from workbench.numerics.rounding import convert, round_fraction
 
 
 def unit_roundoff(found: Format) -> Fraction:
@@ -40,3 +44,37 @@ def error_bound(
         bound += conversion(abs(total) + bound, 1, source)
     nearest = float(round_fraction(bound, FLOAT64))
     return nearest if nearest >= bound else math.nextafter(nearest, math.inf)
+
+
+def could_be_rounding(x: Array, result: Any, is_mean: bool) -> bool:
+    """Whether some order, adding in the format of `x` or a wider one, might give this sum or mean.
+
+    False is a proof. True only says that the result is within the bound.
+    """
+    source, value, n = Format.of(x.dtype), float(result), x.size
+    values = convert(x.reshape(-1), FLOAT64)
+    finite = values[np.isfinite(values)]
+    up, down = (cpu.exact_total(np.abs(finite[s * finite > 0]), 1).fraction for s in (1, -1))
+    # No partial sum is larger than all the values of one sign, and what rounding has added to them.
+    share = Fraction(growth(n, n - 1, source))
+    bound = share * min(up + down, max(up, down) + share * (up + down))
+    can_be = {
+        sign * math.inf: sign * math.inf in values
+        or side + bound > min(source.largest, Format.of(result.dtype).largest)
+        for sign, side in ((1, up), (-1, down))
+    }
+    if math.isnan(value):
+        return all(can_be.values()) or bool(np.isnan(values).any())
+    if math.isinf(value) or len(finite) < n:
+        return can_be.get(value, False) and not (np.isnan(values).any() or -value in values)
+    fractions, exponents = np.frexp(finite[finite != 0])
+    digits = np.ldexp(np.abs(fractions), 53).astype(np.int64)
+    lowest = (exponents - 54 + np.frexp((digits & -digits).astype(float))[1]).min(initial=2000)
+    if max(up, down) <= Fraction(2) ** (int(lowest) + source.precision):
+        bound = Fraction(0)  # Every partial sum fits, as small integers do.
+    target, total = Format.of(result.dtype), up - down
+    if is_mean:  # The scaling rounds a reciprocal and a product, perhaps for every value.
+        bound, total = (bound + 3 * unit_roundoff(source) * (up + down)) / n, total / n
+        bound += n * unit_roundoff(source) * Fraction(2) ** source.min_exponent
+    low, high = (float(round_fraction(total + sign * bound, target)) for sign in (-1, 1))
+    return low <= value <= high

@@ -1,4 +1,4 @@
-"""Read arrays from files. Layout and byte order are kept, and nothing is ever unpickled."""
+"""Read arrays from files. Layout and byte order are kept, and no code in a file is ever run."""
 
 from workbench.files.loading import load, load_all
 

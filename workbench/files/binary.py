@@ -150,8 +150,8 @@ def open_raw(path: Path, stated: np.dtype | None, could_be_text: bool) -> dict[s
         head = file.read(4096)
     if head.startswith((npy.MAGIC_PREFIX, b"PK\x03\x04")):
         raise ValueError(
-            "this is a NumPy or zip file, not raw values; name it .npy or .npz."
-            " A torch checkpoint is a pickle, which is never loaded: save it as .safetensors"
+            "this is a NumPy or zip file, not raw values; name it .npy or .npz,"
+            " or .pt if it is a torch pickle"
         )
     if stated is None:
         raise ValueError("raw binary does not record its type; state the dtype, such as float32")

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.files import binary
 from workbench.files.binary import Reader
+from workbench.files.checkpoints import open_torch
 from workbench.files.tables import read_table
 from workbench.numerics.formats import FLOAT64, Array, Format, FormatLike
 
@@ -20,10 +21,11 @@ _CONTAINERS: Final = {
     ".npy": binary.open_npy,
     ".npz": binary.open_npz,
     ".safetensors": binary.open_safetensors,
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), open_torch),
 }
 _TEXT: Final = {".txt", ".csv", ".tsv"}
 _RAW: Final = {".bin", ".raw"}
-_PICKLES: Final = {".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib"}
+_PICKLES: Final = {".pkl", ".pickle", ".joblib"}
 
 
 @contextlib.contextmanager
@@ -43,11 +45,11 @@ class _Arrays(Mapping[str, Array]):
     """A file's arrays. Each is read or mapped only when it is asked for."""
 
     def __init__(self, path: Path, readers: dict[str, Reader]) -> None:
-        self._path, self._readers = path, readers
+        self.path, self._readers = path, readers
 
     def __getitem__(self, name: str) -> Array:
         read = self._readers[name]
-        with _naming(f"{self._path}, array {name!r}" if len(self) > 1 else str(self._path)):
+        with _naming(f"{self.path}, array {name!r}" if len(self) > 1 else str(self.path)):
             return read()
 
     def __contains__(self, name: object) -> bool:
@@ -60,7 +62,12 @@ class _Arrays(Mapping[str, Array]):
         return len(self._readers)
 
     def __repr__(self) -> str:
-        return f"<{_some(list(self))} in {self._path.name!r}>"
+        return f"<{_some(list(self))} in {self.path.name!r}>"
+
+
+def is_unnamed(arrays: Mapping[str, Array]) -> bool:
+    """Whether a file's one array goes by the name of the file."""
+    return isinstance(arrays, _Arrays) and list(arrays) == [arrays.path.stem]
 
 
 def _some(names: list[str]) -> str:
@@ -129,7 +136,7 @@ def load(
     *,
     decimal: str | None = None,
 ) -> Array:
-    """One array from .npy, .npz, .safetensors, raw binary or text. Big binary files are mapped.
+    """One array from .npy, .npz, .safetensors, .pt, raw binary or text. Big files are mapped.
 
     `name` picks an array, or a column of a table. `decimal` is "." or ",", for text in which a
     comma could be read either way.

@@ -6,12 +6,14 @@ from workbench.backends.device.strategies import (
     STRATEGIES,
     ReductionConfig,
 )
+from workbench.determinism import run_twice_if_asked
 from workbench.launches.preparation import carrier_of, fold_totals, kernel_device, prepare
 from workbench.numerics.float_mode import ieee_mode
 from workbench.numerics.formats import Format
 from workbench.numerics.operations import Op
 
 
+@run_twice_if_asked
 @ieee_mode
 def grid_reduce(
     x: Any,

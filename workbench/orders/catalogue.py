@@ -22,7 +22,7 @@ def _leaf_count(n: int) -> int:
     return n
 
 
-def _build(recipe: recipes.Recipe, n: int) -> Order:
+def build(recipe: recipes.Reducer, n: int) -> Order:
     nodes = Nodes(_leaf_count(n))
     recipe(np.arange(n, dtype=np.int32), nodes)
     return Order(nodes.children)
@@ -30,37 +30,37 @@ def _build(recipe: recipes.Recipe, n: int) -> Order:
 
 def left_fold(n: int) -> Order:
     """A plain loop: (((0+1)+2)+3)."""
-    return _build(recipes.LEFT_FOLD, n)
+    return build(recipes.LEFT_FOLD, n)
 
 
 def right_fold(n: int) -> Order:
     """A loop that runs backwards: (0+(1+(2+3)))."""
-    return _build(recipes.RIGHT_FOLD, n)
+    return build(recipes.RIGHT_FOLD, n)
 
 
 def pairwise(n: int) -> Order:
     """Adjacent pairs, level by level: ((0+1)+(2+3)). An odd one out moves up as it is."""
-    return _build(recipes.PAIRWISE, n)
+    return build(recipes.PAIRWISE, n)
 
 
 def halving(n: int) -> Order:
     """The upper half onto the lower, from the largest power of two below n: ((0+2)+(1+3))."""
-    return _build(recipes.HALVING, n)
+    return build(recipes.HALVING, n)
 
 
 def canonical(n: int) -> Order:
     """The order of `reduce`: tiles of 4096 in 128 columns, which are halved; tiles pairwise."""
-    return _build(recipes.CANONICAL, n)
+    return build(recipes.CANONICAL, n)
 
 
 def numpy_sum(n: int) -> Order:
     """`np.sum` of a contiguous float32 or float64 array, in NumPy 2.3 and later."""
-    return _build(recipes.NUMPY_SUM, n)
+    return build(recipes.NUMPY_SUM, n)
 
 
 def grid(n: int, blocks: int, threads: int) -> Order:
     """The textbook GPU sum: threads fold strided elements, warps and blocks halve, then pairs."""
-    return _build(recipes.grid_launch(blocks, threads), n)
+    return build(recipes.grid_launch(blocks, threads), n)
 
 
 def random(n: int, seed: int) -> Order:
@@ -112,4 +112,4 @@ def sharded(
 ) -> Order:
     """Each rank sums its shard of `shard_plan(n, world)` by `local`; `across` adds those totals."""
     world = as_count(world, "world", least=1)
-    return _build(recipes.Shards(world, _AnyOrder(local, "local"), _AnyOrder(across, "across")), n)
+    return build(recipes.Shards(world, _AnyOrder(local, "local"), _AnyOrder(across, "across")), n)

@@ -5,7 +5,7 @@ import numpy as np
 from workbench.numerics.formats import Array
 from workbench.numerics.operations import Op
 from workbench.numerics.rounding import settle_nans
-from workbench.orders.recipes import Recipe
+from workbench.orders.recipes import Reducer
 
 _BATCH = 1 << 16
 
@@ -16,7 +16,7 @@ class Values:
     def __init__(self, op: Op = Op.SUM) -> None:
         self._ufunc: np.ufunc = np.multiply if op is Op.PRODUCT else np.add
 
-    def total(self, recipe: Recipe, items: Array) -> Array:
+    def total(self, recipe: Reducer, items: Array) -> Array:
         with np.errstate(all="ignore"):
             return settle_nans(np.asarray(recipe(items, self)))
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from workbench.numerics.bits import patterns_of, with_bits
-from workbench.numerics.formats import Array, FormatLike
+from workbench.numerics.formats import Array, Format, FormatLike, wider
 from workbench.numerics.operations import Op
+from workbench.numerics.rounding import convert
 from workbench.orders import trees
 from workbench.orders.order import Order, Trace
 
@@ -55,22 +56,40 @@ def first_difference(
     return difference_of(first.evaluate(x, op, accumulate), second.evaluate(x, op, accumulate))
 
 
-def difference_of(first: Trace, second: Trace) -> Difference | None:
-    n = first.order.n
+def _shared(first: Order, second: Order) -> tuple[Array, Array]:
+    """The nodes of each that total the same leaves."""
+    n = first.n
     # Named by their places in the first order's text, the leaves of each of its nodes are a range.
-    start, size = trees.spans(first.order.children)
-    least, greatest = trees.extremes(second.order.children, start[:n])
-    ranges = np.flatnonzero(greatest - least + 1 == trees.spans(second.order.children)[1])
+    start, size = trees.spans(first.children)
+    least, greatest = trees.extremes(second.children, start[:n])
+    ranges = np.flatnonzero(greatest - least + 1 == trees.spans(second.children)[1])
     _, ours, theirs = np.intersect1d(
         start.astype(np.int64) * n + (start + size - 1),
         least[ranges].astype(np.int64) * n + greatest[ranges],
         assume_unique=True,
         return_indices=True,
     )
-    theirs = ranges[theirs]
-    differs = patterns_of(first.values[ours]) != patterns_of(second.values[theirs])
+    return ours, ranges[theirs]
+
+
+def _leaves_of(order: Order, node: int) -> Array:
+    start, size = trees.spans(order.children)
+    return np.flatnonzero(
+        (start[: order.n] >= start[node]) & (start[: order.n] < start[node] + size[node])
+    )
+
+
+def first_unshared(first: Order, second: Order) -> Array:
+    """For two different orders, the leaves of the first total that only `first` forms."""
+    return _leaves_of(first, np.setdiff1d(np.arange(2 * first.n - 1), _shared(first, second)[0])[0])
+
+
+def difference_of(first: Trace, second: Trace) -> Difference | None:
+    ours, theirs = _shared(first.order, second.order)
+    common = wider(Format.of(first.values.dtype), Format.of(second.values.dtype))
+    a, b = convert(first.values[ours], common), convert(second.values[theirs], common)
+    differs = patterns_of(a) != patterns_of(b)
     if not differs.any():
         return None
     node, other = ours[differs].min(), theirs[differs][ours[differs].argmin()]
-    leaves = np.flatnonzero((start[:n] >= start[node]) & (start[:n] < start[node] + size[node]))
-    return Difference((first, second), (int(node), int(other)), leaves)
+    return Difference((first, second), (int(node), int(other)), _leaves_of(first.order, node))

@@ -17,6 +17,7 @@ from workbench.numerics.inputs import as_count
 TILE: Final = 4096
 COLUMNS: Final = 128
 WARP: Final = 32
+_BATCH: Final = 1 << 19  # `Splits` gathers its blocks into a copy, so it takes this many at most.
 
 
 class Combiner(Protocol):
@@ -27,10 +28,12 @@ class Combiner(Protocol):
         """Combine the items along the last axis, from the first to the last."""
 
 
-class Recipe(Protocol):
+class Reducer(Protocol):
     def __call__(self, items: Array, combiner: Combiner) -> Array:
         """Reduce the last axis, which is not empty."""
 
+
+class Recipe(Reducer, Protocol):
     def depth(self, n: int) -> int:
         """The most additions that any of `n` items goes through."""
 
@@ -148,24 +151,24 @@ class Shards:
         )
 
 
-class NumpySum:
-    """Split near the middle, at a multiple of 8, down to blocks of 128, summed in 8 lanes."""
+@dataclass(frozen=True)
+class Splits:
+    """Split near the middle, at a multiple of `lanes`, down to blocks that are summed in lanes."""
 
-    _BLOCK: Final = 128
-    _LANES: Final = 8
-    _BATCH: Final = 1 << 19  # The blocks are gathered into a copy, so take this many items at most.
+    block: int
+    lanes: int
 
     def __call__(self, items: Array, combiner: Combiner) -> Array:
         n = items.shape[-1]
-        if n <= self._BATCH:
+        if n <= _BATCH:
             return self._ranges(items, np.array([0]), np.array([n]), combiner)[..., 0]
-        cut = n // 2 // self._LANES * self._LANES
+        cut = n // 2 // self.lanes * self.lanes
         return combiner.pair(self(items[..., :cut], combiner), self(items[..., cut:], combiner))
 
     def _ranges(self, items: Array, starts: Array, lengths: Array, combiner: Combiner) -> Array:
         """The totals of many ranges at once: one level of NumPy's recursion."""
         totals = np.empty((*items.shape[:-1], len(starts)), items.dtype)
-        is_split = lengths > self._BLOCK
+        is_split = lengths > self.block
         for length in np.unique(lengths[~is_split]):
             chosen = lengths == length
             # As integers, since NumPy cannot make windows over every float8 type.
@@ -174,7 +177,7 @@ class NumpySum:
             totals[..., chosen] = self._block(blocks, combiner)
         if is_split.any():
             starts, lengths = starts[is_split], lengths[is_split]
-            cuts = lengths // 2 // self._LANES * self._LANES
+            cuts = lengths // 2 // self.lanes * self.lanes
             starts, lengths = np.append(starts, starts + cuts), np.append(cuts, lengths - cuts)
             halves = self._ranges(items, starts, lengths, combiner)
             totals[..., is_split] = combiner.pair(
@@ -183,19 +186,19 @@ class NumpySum:
         return totals
 
     def _block(self, items: Array, combiner: Combiner) -> Array:
-        if whole := items.shape[-1] // self._LANES * self._LANES:
-            lanes = Columns(self._LANES, PAIRWISE)(items[..., :whole], combiner)
+        if whole := items.shape[-1] // self.lanes * self.lanes:
+            lanes = Columns(self.lanes, PAIRWISE)(items[..., :whole], combiner)
             items = _join(lanes[..., None], items[..., whole:])
         return combiner.fold(items)
 
     def depth(self, n: int) -> int:
         @functools.cache
         def of(length: int) -> int:
-            if length > self._BLOCK:
-                cut = length // 2 // self._LANES * self._LANES
+            if length > self.block:
+                cut = length // 2 // self.lanes * self.lanes
                 return 1 + max(of(cut), of(length - cut))
-            rows, rest = divmod(length, self._LANES)
-            return rows - 1 + PAIRWISE.depth(self._LANES) + rest if rows else rest - 1
+            rows, rest = divmod(length, self.lanes)
+            return rows - 1 + PAIRWISE.depth(self.lanes) + rest if rows else rest - 1
 
         return of(n)
 
@@ -205,7 +208,7 @@ RIGHT_FOLD: Final = Fold(backwards=True)
 PAIRWISE: Final = Pairs()
 HALVING: Final = Halves()
 CANONICAL: Final = Chunks(TILE, Columns(COLUMNS, HALVING), PAIRWISE)
-NUMPY_SUM: Final = NumpySum()
+NUMPY_SUM: Final = Splits(128, 8)
 
 
 def grid_launch(blocks: int, threads: int) -> Recipe:

@@ -11,6 +11,7 @@ from workbench.backends.device import reductions as kernels
 from workbench.backends.device.arrays import DeviceArray
 from workbench.backends.device.inputs import Data
 from workbench.backends.device.interface import Device
+from workbench.determinism import current_config, require_same
 from workbench.numerics.float_mode import ieee_mode
 from workbench.numerics.formats import Array, Format, FormatLike, float_format
 from workbench.numerics.inputs import as_array
@@ -116,7 +117,13 @@ def fold_ranks(
     scale = mean_scale(len(ranks), accumulator) if mean else np.ones(1, accumulator.dtype)
     if target is not None:
         _check_target(out, target, ranks[0])
+    # The trial run comes first and leaves `out` alone, since that may be one of the addends.
+    is_verifying = current_config().verify_determinism and ranks[0].size > 0
+    trial = _fold(device, ranks, scale, None, workers) if is_verifying else None
     totals = _fold(device, ranks, scale, target, workers)
+    if is_verifying:
+        on_host = device.download(totals) if device and isinstance(totals, DeviceArray) else totals
+        require_same(trial, on_host, "fold_ranks")
     if target is None:
         return cast("Array", totals)[()]
     if totals is not target:

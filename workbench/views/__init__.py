@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any, Final
 
 from workbench.backends.emulator.stepping import Step
 from workbench.diagnose.comparison import Comparison
+from workbench.diagnose.differences import Diff
+from workbench.diagnose.explanation import Explanation, Parting
+from workbench.diagnose.revealing.revelation import Revelation
 from workbench.numerics.bits import Bits
 from workbench.orders import Difference, Order, Trace
 from workbench.shards import Exchange, ShardPlan
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
         explore_stall,
     )
     from workbench.views.kernel_explorers import explore_drift, explore_schedules, explore_steps
+    from workbench.views.revelations import explore_reveal
     from workbench.views.sheet import Painter
     from workbench.views.token_explorers import (
         explore_barriers,
@@ -45,6 +49,7 @@ __all__ = [
     "explore_length",
     "explore_messages",
     "explore_orders",
+    "explore_reveal",
     "explore_schedules",
     "explore_shards",
     "explore_spread",
@@ -67,6 +72,10 @@ _PAINTERS: Final[dict[type, tuple[str, str]]] = {
     Report: ("token_graphs", "paint_report"),
     Elimination: ("barrier_lines", "paint_elimination"),
     Litmus: ("litmus_tables", "paint_litmus"),
+    Diff: ("diagnoses", "paint_diff"),
+    Explanation: ("diagnoses", "paint_explanation"),
+    Parting: ("diagnoses", "paint_parting"),
+    Revelation: ("revelations", "paint_revelation"),
 }
 
 
@@ -97,7 +106,11 @@ for _kind in _PAINTERS:
 
 
 def __getattr__(name: str) -> Any:
-    for module in ("explorers", "kernel_explorers", "token_explorers") if name in __all__ else ():
+    for module in (
+        ("explorers", "kernel_explorers", "token_explorers", "revelations")
+        if name in __all__
+        else ()
+    ):
         if explorer := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
             return explorer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.diagnose.divergence import ErrorCurves, Spread, Stall
 from workbench.diagnose.schedules import Drift
 from workbench.numerics.bits import short_decimal
+from workbench.numerics.formats import Array
 from workbench.views.chart import HEIGHT, Chart, Scale, decades, power_of_ten, round_numbers
 from workbench.views.sheet import BLUE, GREEN, GREY, INK, PINK, RED, SKY, Sheet, tint
 from workbench.words import counted
@@ -71,14 +72,21 @@ def paint_spread(spread: Spread, sheet: Sheet) -> None:
     if overflowed := len(spread.results) - len(spread.ulps):
         subtitle += f" {counted(overflowed, 'sum')} overflowed."
     sheet.begin(HEIGHT, title, subtitle)
-    low, high = spread.ulps.min(initial=-2), spread.ulps.max(initial=2)
+    paint_distances(sheet, spread.ulps, "exact sum", spread.source)
+
+
+def paint_distances(
+    sheet: Sheet, ulps: Array, exact: str, counts_of: str, including: float = 0
+) -> Chart:
+    """A histogram of signed distances from an exact value."""
+    low, high = ulps.min(initial=min(including, -2)), ulps.max(initial=max(including, 2))
     # An odd number of ulps to a bar, so that one bar is centred on the exact sum.
     width = 2 * np.ceil(((high - low + 1) / _MOST_BARS - 1) / 2) + 1
-    centres, counts = np.unique(np.round(spread.ulps / width) * width, return_counts=True)
+    centres, counts = np.unique(np.round(ulps / width) * width, return_counts=True)
     across = Scale(
-        "distance from the exact sum, in ulps", round_numbers(low - width, high + width, True)
+        f"distance from the {exact}, in ulps", round_numbers(low - width, high + width, True)
     )
-    up = Scale(spread.source, round_numbers(0, 1.1 * counts.max(initial=1), True))
+    up = Scale(counts_of, round_numbers(0, 1.1 * counts.max(initial=1), True))
     chart = Chart(sheet, across, up, 0.3)
     lefts, rights, tops = (
         chart.x(centres - 0.43 * width),
@@ -89,6 +97,7 @@ def paint_spread(spread: Spread, sheet: Sheet) -> None:
     zero = float(chart.x(0))
     sheet.lines([[(zero, chart.top), (zero, chart.bottom)]], INK, 1, dashed=True)
     sheet.text(zero + 0.06, chart.top + 0.1, "exact", 8.5)
+    return chart
 
 
 def paint_stall(stall: Stall, sheet: Sheet) -> None:

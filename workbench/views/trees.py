@@ -103,6 +103,14 @@ class Tree:
         fills, edges = (np.where(is_done[layout.nodes], BLUE, other) for other in (PAPER, GREY))
         self._sheet.dots(self._x(layout.x), self._y(layout.y), self._dot, fills, edges)
 
+    def kinds(self, kinds: Array, colours: Array) -> None:
+        """Colour each addition by its kind. A dot for several shows the highest."""
+        layout = self._layout
+        shown = layout.largest_in_each_stretch(np.append(np.zeros(self._n, kinds.dtype), kinds))
+        self._sheet.dots(
+            self._x(layout.x), self._y(layout.y), 0.8 * self._dot, colours[kinds[shown - self._n]]
+        )
+
     def values(self, trace: Trace) -> None:
         sheet, layout = self._sheet, self._layout
         root = float(self._x(layout.x[layout.y.argmax()] if self._n > 1 else 0.5))
@@ -158,19 +166,19 @@ def _legend(sheet: Sheet, y: float, errors: Array, largest: float, stretch: int)
     sheet.text(RIGHT, y, "; ".join(notes), 8.5, GREY, "right")
 
 
-def _height(*shown: Order) -> float:
+def height_for(*shown: Order) -> float:
     return float(np.clip(0.9 + 0.42 * max(order.depth for order in shown), 1.3, 3.1))
 
 
-def _edges(n: int) -> tuple[float, float]:
+def edges_for(n: int) -> tuple[float, float]:
     """A small tree stands in the middle, and is not stretched across the sheet."""
     spare = max(RIGHT - LEFT - 1.2 * max(n, 3), 0) / 2
     return LEFT + spare, RIGHT - spare
 
 
 def paint_order(order: Order, sheet: Sheet) -> None:
-    bottom = TOP + _height(order)
-    tree = Tree(sheet, order, *_edges(order.n), TOP - 0.1, bottom)
+    bottom = TOP + height_for(order)
+    tree = Tree(sheet, order, *edges_for(order.n), TOP - 0.1, bottom)
     if order.n <= 16:
         subtitle = str(order)
     elif tree.stretch > 1:
@@ -204,14 +212,14 @@ def _described(trace: Trace) -> str:
 
 
 def paint_trace(trace: Trace, sheet: Sheet) -> None:
-    bottom, errors = TOP + _height(trace.order), _addition_errors((trace,))
+    bottom, errors = TOP + height_for(trace.order), _addition_errors((trace,))
     title = f"The {trace.op} is {short_decimal(trace.result)}"
     if len(errors):
         title += (
             f", with rounding in {np.count_nonzero(errors):,} of {counted(len(errors), 'addition')}"
         )
     sheet.begin(bottom + (0.45 if len(errors) else 0.1), title, _described(trace))
-    tree = Tree(sheet, trace.order, *_edges(trace.order.n), TOP, bottom)
+    tree = Tree(sheet, trace.order, *edges_for(trace.order.n), TOP, bottom)
     _paint_evaluated(sheet, [tree], (trace,), bottom)
 
 
@@ -228,7 +236,7 @@ def paint_side_by_side(pair: SideBySide, sheet: Sheet) -> None:
     else:
         totals = " and ".join(map(short_decimal, difference.values))
         subtitle += f"First difference (ringed): {difference.where} come to {totals}."
-    bottom = TOP + 0.25 + _height(first.order, second.order)
+    bottom = TOP + 0.25 + height_for(first.order, second.order)
     sheet.begin(bottom + 0.45, title, subtitle)
     width, trees = (RIGHT - LEFT - 0.4) / 2, []
     for side, left in enumerate((LEFT, RIGHT - width)):

@@ -10,6 +10,7 @@ from workbench.backends.device.inputs import Carrier
 from workbench.backends.device.interface import SHARED_LIMIT, Call, Device
 from workbench.backends.device.reductions import canonical_totals, pair_up
 from workbench.backends.errors import LaunchError
+from workbench.determinism import NondeterminismError, current_config
 from workbench.numerics.inputs import as_count
 from workbench.orders.recipes import WARP
 
@@ -92,7 +93,26 @@ class Reduction:
             )
         return None
 
+    @property
+    def _order_shows(self) -> bool:
+        return not self.carrier.op.is_associative(self.carrier.accumulator)
+
+    def _check_mode(self, strategy: str) -> None:
+        mode, what = current_config(), f"a float {self.carrier.op} by {strategy!r}"
+        if self._order_shows and strategy == "atomic" and mode.no_gpu_nondeterminism:
+            problem = f"no_gpu_nondeterminism refuses {what}, whose bits follow the schedule"
+        elif (
+            self._order_shows and mode.strict_order and strategy not in ("canonical", *WARP_KERNELS)
+        ):
+            problem = f"strict_order refuses {what}, whose bits depend on the launch shape"
+        else:
+            return
+        raise NondeterminismError(f"{problem}; use the strategy 'canonical', or exact_sum")
+
     def choose(self, strategy: str) -> str:
+        if strategy == "auto" and current_config().strict_order:
+            return "canonical"
+        self._check_mode(strategy)
         with_barrier = ("cooperative", "software_barrier")
         if strategy == "auto":
             return next(
@@ -106,6 +126,7 @@ class Reduction:
         return strategy
 
     def into_slots(self, slots: DeviceArray) -> DeviceArray:
+        self._check_mode("atomic")
         self.device.launch(self._call("grid.atomic", slots), self._blocks)
         return slots
 

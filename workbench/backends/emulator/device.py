@@ -10,6 +10,7 @@ from workbench.backends.device.source import key_of
 from workbench.backends.emulator import archive
 from workbench.backends.emulator.decoder import decode
 from workbench.backends.emulator.launch import Addresses, Launch, resident_by_default
+from workbench.determinism import schedule_seed
 from workbench.numerics.formats import Array
 
 
@@ -17,8 +18,8 @@ class Emulator:
     capabilities = Capabilities("emulator", True, True)
 
     def __init__(self, seed: int | None = None, keeps_launches: bool = False) -> None:
-        """With no seed, the schedule is new each time, as it is on a GPU."""
-        self._seed = int(np.random.default_rng().integers(1 << 62)) if seed is None else seed
+        """With no seed, the schedule is new each time, as on a GPU, unless the mode fixes it."""
+        self._seed = schedule_seed() if seed is None else seed
         self._keeps_launches = keeps_launches
         self.launches: list[Launch] = []
 

@@ -1,0 +1,229 @@
+"""Deterministic mode, and running things twice."""
+
+import asyncio
+import dataclasses
+import itertools
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.oracles import assert_same_bits, bits
+from workbench import DeterministicConfig as Config
+from workbench.backends import cpu
+
+X = wb.data.adversarial(2000)
+LAUNCH = {"blocks": 16, "threads": 64, "backend": "emulator"}
+
+
+def only(flag, seed=None):
+    return wb.deterministic(dataclasses.replace(Config.relaxed(), **{flag: True}), seed)
+
+
+def atomic():
+    return wb.grid_reduce(X, strategy="atomic", **LAUNCH)
+
+
+def test_the_three_configurations():
+    configs = Config(), Config.strict(), Config.relaxed(), Config(strict_order=False)
+    assert [sum(dataclasses.astuple(each)) for each in configs] == [3, 4, 0, 2]
+    assert [each.is_deterministic for each in configs] == [True, True, False, False]
+    assert not Config().verify_determinism
+    for mistake, cause in (
+        (lambda: Config(strict_order="no"), "True or False"),
+        (lambda: wb.deterministic(atomic), r"@wb.deterministic\(\)"),
+        (lambda: wb.deterministic(seed=2**32), "below 2"),
+        (lambda: wb.deterministic()(lambda: (yield)), "a generator"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=cause):
+            mistake()
+
+
+def test_scopes_nest_and_end_even_after_an_exception():
+    outer, inner, seen = wb.deterministic(), wb.deterministic(Config.relaxed()), []
+
+    @outer
+    def fail():
+        with inner:
+            seen.append((outer.is_active, inner.is_active, wb.is_deterministic_mode()))
+        seen.append((outer.is_active, inner.is_active, wb.is_deterministic_mode()))
+        with outer, inner:
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert seen == [(True, True, False), (True, False, True)]
+    assert not any((outer.is_active, inner.is_active, wb.is_deterministic_mode()))
+
+
+def test_a_scope_stays_in_its_thread_but_apply_reaches_all():
+    with ThreadPoolExecutor(1) as pool:
+        with wb.deterministic():
+            assert not pool.submit(wb.is_deterministic_mode).result()
+        Config().apply()
+        try:
+            assert pool.submit(wb.is_deterministic_mode).result()
+            with wb.deterministic(Config.relaxed()):
+                assert not wb.is_deterministic_mode()
+        finally:
+            Config.relaxed().apply()
+    assert not wb.is_deterministic_mode()
+
+
+def test_a_scope_stays_in_its_task():
+    async def look():
+        await asyncio.sleep(0)
+        return wb.is_deterministic_mode()
+
+    async def both():
+        return await asyncio.gather(wb.deterministic()(look)(), look(), wb.deterministic()(look)())
+
+    assert asyncio.run(both()) == [True, False, True]
+
+
+def test_strict_order():
+    assert bits(wb.grid_reduce(X, **LAUNCH)) != bits(wb.reduce(X))
+    with only("strict_order"):
+        assert_same_bits(wb.grid_reduce(X, **LAUNCH), wb.reduce(X))
+        for strategy in ("atomic", "multi_launch", "last_block", "cooperative", "software_barrier"):
+            with pytest.raises(wb.NondeterminismError, match="depend on the launch shape"):
+                wb.grid_reduce(X, strategy=strategy, **LAUNCH)
+            assert wb.grid_reduce(X, "max", strategy=strategy, **LAUNCH) == X.max()
+        with pytest.raises(wb.NondeterminismError, match="launch shape"):
+            wb.run_kernel("block_tree", X)
+
+
+def test_no_gpu_nondeterminism():
+    with only("no_gpu_nondeterminism"):
+        buffer = wb.ReductionBuffer("product", backend="emulator")
+        for refused in (atomic, lambda: buffer.accumulate(X)):
+            with pytest.raises(wb.NondeterminismError, match="follow the schedule"):
+                refused()
+        assert wb.grid_reduce(np.arange(9), strategy="atomic", **LAUNCH) == 36
+        assert bits(wb.grid_reduce(X, **LAUNCH)) != bits(wb.reduce(X))
+
+
+def test_torchs_switches_are_set_and_restored_also_when_threads_overlap():
+    torch = pytest.importorskip("torch")
+
+    def switches():
+        cudnn = torch.backends.cudnn
+        return torch.are_deterministic_algorithms_enabled(), cudnn.deterministic, cudnn.benchmark
+
+    entered, left, seen = threading.Event(), threading.Event(), []
+
+    @wb.deterministic()
+    def other():
+        entered.set()
+        left.wait()
+        seen.append(switches())
+
+    with torch.backends.cudnn.flags(benchmark=True):
+        with only("no_gpu_nondeterminism"):
+            with only("strict_order"):
+                seen.append(switches())
+            seen.append(switches())
+            (thread := threading.Thread(target=other)).start()
+            entered.wait()
+        left.set()
+        thread.join()
+        seen.append(switches())
+    on, off = (True, True, False), (False, False, True)
+    assert seen == [off, on, on, off]
+
+
+def test_deterministic_rng_fixes_the_schedule():
+    assert len({bits(atomic()) for _ in range(20)}) > 1
+    with only("deterministic_rng"):
+        assert len({bits(atomic()) for _ in range(20)}) == 1
+
+
+def test_global_generators_are_seeded_only_on_request_and_then_restored():
+    torch = pytest.importorskip("torch")
+
+    def draws():
+        return random.random(), np.random.random(), torch.rand(1).item()  # noqa: NPY002
+
+    with wb.deterministic(seed=1):
+        stream = [draws() for _ in range(4)]
+    with wb.deterministic(seed=1):
+        found = [draws()]
+        with wb.deterministic(seed=2):
+            assert not {*draws()} & {*itertools.chain(*stream)}
+        found.append(draws())
+        for unseeded in (wb.deterministic(), only("strict_order", seed=2)):
+            with unseeded:
+                found.append(draws())
+    assert found == stream
+
+
+def test_verify_determinism_runs_each_reduction_twice(monkeypatch):
+    ranks = [X.copy(), X.copy(), X.copy()]
+    expected = wb.fold_ranks(ranks)
+    with only("verify_determinism"):
+        assert_same_bits(wb.fold_ranks(iter(ranks), out=ranks[0]), expected)
+        with pytest.raises(wb.NondeterminismError, match="two runs of grid_reduce"):
+            [atomic() for _ in range(20)]
+        counter = itertools.count()
+        for name in ("reduce", "exact_sum"):
+            monkeypatch.setattr(cpu, name, lambda *_: np.array(next(counter), np.float32))
+        monkeypatch.setattr(cpu, "fold_ranks", lambda _, __, out, ___: out.fill(next(counter)))
+        for reduction in (wb.reduce, wb.norm, wb.exact_sum, wb.fold_ranks, lambda x: wb.dot(x, x)):
+            with pytest.raises(wb.NondeterminismError, match="two runs"):
+                reduction(X[:4])
+    assert next(counter) + 1 == wb.reduce(X)
+
+
+def test_verify_deterministic_compares_nested_bits():
+    result = {"loss": np.nan, "parts": [X, ("a", None)]}
+    assert wb.verify_deterministic(lambda: result, runs=3) is result
+    zeros, reused = iter([0.0, 0.0, -0.0]), np.zeros(2)
+
+    def overwriting():
+        reused[1] = next(zeros)
+        return {"state": [reused, 1]}
+
+    with pytest.raises(
+        wb.NondeterminismError, match=r"(?s)run 3 differs.*sign of a zero"
+    ) as caught:
+        wb.verify_deterministic(overwriting, runs=3)
+    assert caught.value.diff.first == ("state/0", (1,))
+
+
+def test_only_a_given_configuration_turns_verification_off():
+    counter = itertools.count()
+    for ambient in (Config.relaxed(), Config()):
+        with wb.deterministic(ambient), pytest.raises(wb.NondeterminismError):
+            wb.verify_deterministic(counter.__next__)
+    with wb.deterministic(Config.strict()):
+        assert wb.verify_deterministic(counter.__next__, config=Config()) == 4
+    assert wb.verify_deterministic(wb.is_deterministic_mode, config=Config.strict())
+    assert next(counter) == 5
+
+
+def test_a_computation_runs_under_a_configuration():
+    class Noisy:
+        def compute(self, config):
+            return config, wb.is_deterministic_mode(), random.random()
+
+    assert isinstance(Noisy(), wb.DeterministicComputation)
+    assert wb.run_deterministic(Noisy(), Config.strict(), seed=5) == (
+        Config.strict(),
+        True,
+        random.Random(5).random(),
+    )
+    with pytest.raises(wb.NondeterminismError):
+        wb.run_deterministic(Noisy(), Config.strict())
+    with pytest.raises(TypeError, match="no method compute"):
+        wb.run_deterministic(print)
+
+
+def test_the_strict_order_iterator():
+    items = wb.StrictOrderIterator({"a": 0, "b": 0}.keys())
+    assert (items.position, next(items), items.position) == (0, (0, "a"), 1)
+    assert (list(items), items.position) == ([(1, "b")], 2)
+    with pytest.raises(wb.NondeterminismError, match="a set has no order"):
+        wb.StrictOrderIterator({"a", "b"})

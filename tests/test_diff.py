@@ -1,0 +1,170 @@
+"""`diff`, on arrays, nests and files, and at the command line."""
+
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import workbench as wb
+from tests import oracles
+from workbench.cli import main
+from workbench.testing import assert_same_bits
+
+X = oracles.sensitive((40, 300))
+
+
+def stepped(x, steps):
+    """By integer arithmetic on the patterns."""
+    patterns = x.copy().view(f"i{x.itemsize}")
+    for index, count in steps.items():
+        patterns[index] += count
+    return patterns.view(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_counts_the_first_and_the_histogram(dtype):
+    x = np.abs(X).astype(dtype) + np.ones((), dtype)
+    found = wb.diff(x, stepped(x, {(39, 299): 1, (2, 7): -3, (2, 8): 2, (20, 0): 4}))
+    assert (found.count, found.first, found.max_ulps) == (4, (2, 7), 4)
+    assert (found.histogram, found.kinds) == ({1: 1, 2: 2, 4: 1}, {"rounding": 4})
+
+
+def test_layout_and_byte_order_are_no_difference_even_across_batches():
+    x = oracles.sensitive((700, 500))
+    assert wb.diff(x, np.asfortranarray(x).astype(">f4")).count == 0
+    found = wb.diff(np.asfortranarray(x), stepped(x, {(699, 1): 1}))
+    assert (found.first, np.argwhere(found.arrays[""].map).tolist()) == ((699, 1), [[31, 0]])
+    assert (wb.diff(x, -x).arrays[""].map == 1).all()
+
+
+def test_what_is_not_rounding_is_told_apart():
+    nans = oracles.from_bits([0x7FC00000, 0x7FC00001], "float32")
+    a = np.float32([0.0, nans[0], nans[1], 1, np.inf, 1, 1e-9, 1])
+    b = np.float32([-0.0, nans[1], nans[1], np.nan, -np.inf, 1.5, -1e-9, 1 + 2**-23])
+    kinds = {"signed_zeros": 1, "nan_payloads": 1, "non_finite": 2, "large": 1, "rounding": 2}
+    assert wb.diff(a, b).kinds == kinds
+    assert wb.diff(a[:3], b[:3]).max_ulps == 0
+
+
+def test_mappings_with_other_names_shapes_and_types():
+    a = {"same": X, "w": X, "shape": X, "type": X, "ids": np.arange(3), "gone": X[0], "none": X[:0]}
+    b = a | {"w": stepped(X, {(1, 2): 1}), "shape": X.T, "type": X.astype(float), "new": 1.0}
+    b |= {"ids": np.array([0, 1, 5]), "none": X[:, :0]}
+    del b["gone"]
+    found = wb.diff(a, b)
+    assert {name: each.mismatch for name, each in found.differing.items()} == {
+        "w": "",
+        "shape": "the shapes differ: (40, 300) and (300, 40)",
+        "type": "the types differ: float32 and float64",
+        "ids": "",
+        "gone": "only the first has it",
+        "none": "the shapes differ: (0, 300) and (40, 0)",
+        "new": "only the second has it",
+    }
+    assert (found.first, found.max_ulps, found.arrays["ids"].kinds) == (
+        ("w", (1, 2)),
+        1,
+        {"values": 1},
+    )
+
+
+@dataclasses.dataclass
+class State:
+    loss: float
+    parts: list
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (0.0, -0.0),
+        (State(1.0, [X, "a"]), State(1.0, [X, "b"])),
+        ([X, None], [X, 0]),
+        ([X], [X, X]),
+        ([], [X]),
+        ({}, {"a": 1}),
+        ({"a": [1.0]}, {"a": {0: 1.0}}),
+        ({1: 1.0}, {"1": 1.0}),
+        (np.array([1j]), np.array([complex(-0.0, 1)])),
+        (np.array([True]), np.array([False])),
+        (np.longdouble([0]), np.longdouble([-0.0])),
+        (2**80, 2**80 + 1),
+    ],
+    ids=range(12),
+)
+def test_any_two_values(a, b):
+    assert_same_bits(a, a)
+    assert_same_bits(b, b)
+    with pytest.raises(AssertionError, match=r"differ|match"):
+        assert_same_bits(a, b)
+    assert wb.views.draw(wb.diff([a, X], [b, X]))
+
+
+def test_files_of_any_two_kinds_and_the_exit_status(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    other = stepped(X, {(3, 4): 2})
+    np.save("a.npy", X)
+    np.save("b.npy", other)
+    np.savez("both.npz", w=X, **{"\x1b[2J": X})
+    save_file({"w": other, "\x1b[2J": other}, "both.safetensors")
+    save_file({"w": X}, "one.safetensors")
+    assert (wb.diff(tmp_path / "a.npy", "b.npy").first, wb.diff("b.npy", other).count) == (
+        (3, 4),
+        0,
+    )
+    statuses = {
+        ("a.npy", "one.safetensors"): 0,
+        ("a.npy", "b.npy"): 1,
+        ("both.npz", "one.safetensors"): 1,
+        ("both.npz", "one.safetensors", "--name", "w"): 0,
+        ("both.npz", "both.safetensors"): 1,
+        ("a.npy", "absent.npy"): 2,
+    }
+    assert {words: main(["diff", *words]) for words in statuses} == statuses
+    printed = capsys.readouterr()
+    assert "2 of 24,000 elements differ, in 2 of 2 arrays, by up to 2 ulps" in printed.out
+    assert "\x1b" not in printed.out
+    assert printed.err == "workbench: absent.npy: No such file or directory\n"
+
+
+def test_a_checkpoint_is_never_held_whole(tmp_path):
+    for name, value in (("a", 1), ("b", 1 + 2**-23)):
+        np.savez_compressed(tmp_path / name, *[np.full(50_000, value, np.float32)] * 200)
+    tracemalloc.start()
+    found = wb.diff(tmp_path / "a.npz", tmp_path / "b.npz")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (found.count, peak < 20_000_000) == (10_000_000, True)
+
+
+def test_torch_files_and_tensors(tmp_path):
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Linear(3, 2).to(torch.bfloat16)
+    state = {
+        "model": model.state_dict(),
+        "step": 7,
+        "name": "run",
+        "mask": torch.ones(2, dtype=bool),
+    }
+    torch.save(state, tmp_path / "a.pt")
+    assert wb.diff(tmp_path / "a.pt", {"step": 7}).arrays["step"].count == 0
+    assert wb.diff(tmp_path / "a.pt", state).count == 0
+    state["model"]["bias"].view(torch.int16)[1] += 1
+    torch.save(state, tmp_path / "b.pth", _use_new_zipfile_serialization=False)
+    found = wb.diff(tmp_path / "a.pt", tmp_path / "b.pth")
+    assert (found.count, found.first, found.max_ulps) == (1, ("model/bias", (1,)), 1)
+    torch.save(torch.from_numpy(X).T, tmp_path / "x.pt")
+    assert wb.load(tmp_path / "x.pt").strides == X.T.strides
+
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"x": Payload()}, tmp_path / "code.pt")
+    (tmp_path / "cut.pt").write_bytes((tmp_path / "a.pt").read_bytes()[:-40])
+    for name in ("code.pt", "cut.pt"):
+        with pytest.raises(ValueError, match="damaged, or its pickle holds more than tensors"):
+            wb.diff(tmp_path / "a.pt", tmp_path / name)
+    assert not (tmp_path / "ran").exists()

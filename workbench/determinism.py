@@ -1,0 +1,242 @@
+"""Deterministic mode: what it is set to, for the process or for a scope, and what it refuses."""
+
+import contextvars
+import dataclasses
+import functools
+import inspect
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Reversible, Set
+from typing import Any, Generic, Self, TypeVar, cast
+
+import numpy as np
+
+from workbench.numerics.inputs import as_count
+from workbench.numerics.jit import Function
+
+Item = TypeVar("Item")
+
+
+class NondeterminismError(RuntimeError):
+    """Deterministic mode refused something, or two runs differed. Then `diff` may say how."""
+
+    def __init__(self, message: str, diff: Any = None) -> None:
+        super().__init__(message)
+        self.diff = diff
+
+
+@dataclasses.dataclass(frozen=True)
+class DeterministicConfig:
+    strict_order: bool = True  # Refuse a reduction whose bits depend on the launch shape.
+    deterministic_rng: bool = True  # Fix our unseeded choices; given a seed, global generators too.
+    no_gpu_nondeterminism: bool = True  # Refuse float atomics, and set torch's own switches.
+    verify_determinism: bool = False  # Run each reduction twice, and compare.
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            if not isinstance(value, bool | np.bool_):
+                raise TypeError(f"{name} is True or False, not {value!r}")
+
+    @classmethod
+    def strict(cls) -> Self:
+        return cls(True, True, True, True)
+
+    @classmethod
+    def relaxed(cls) -> Self:
+        return cls(False, False, False, False)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether the first three flags are on. The fourth only checks."""
+        return self.strict_order and self.deterministic_rng and self.no_gpu_nondeterminism
+
+    def apply(self, seed: int | None = None) -> None:
+        """Set it for the whole process, outside any scope. `relaxed().apply()` turns it off."""
+        global _process
+        _process = _Mode(self, _checked(seed))
+        _process.seed_generators()
+        _torch_switches.update()
+
+
+def _checked(seed: int | None) -> int | None:
+    if seed is not None and as_count(seed, "seed") >= 2**32:
+        raise ValueError(f"seed must be below 2**32, as NumPy's global generator needs, not {seed}")
+    return None if seed is None else int(seed)
+
+
+@dataclasses.dataclass(eq=False)
+class _Mode:
+    config: DeterministicConfig
+    seed: int | None = None
+    outer: "_Mode | None" = None
+    owner: object = None
+    undo: list[Callable[[], object]] = dataclasses.field(default_factory=list)
+
+    def seed_generators(self) -> None:
+        if self.seed is None or not self.config.deterministic_rng:
+            return
+        generators: list[Any] = [(random.getstate, random.setstate, random.seed)]
+        generators.append((np.random.get_state, np.random.set_state, np.random.seed))
+        if torch := sys.modules.get("torch"):
+            generators.append(
+                (torch.get_rng_state, torch.set_rng_state, torch.default_generator.manual_seed)
+            )
+            if (gpu := torch.cuda).is_available():
+                generators.append(
+                    (gpu.get_rng_state_all, gpu.set_rng_state_all, gpu.manual_seed_all)
+                )
+        for get_state, set_state, seed in generators:
+            self.undo.append(functools.partial(set_state, get_state()))
+            seed(self.seed)
+
+
+class _TorchSwitches:
+    """They belong to the process, so they stay on while any thread's innermost scope wants them."""
+
+    def __init__(self) -> None:
+        self.active: list[_Mode] = []
+        self._saved: tuple[bool, ...] | None = None
+        self._lock = threading.Lock()
+
+    def update(self, entering: _Mode | None = None, leaving: _Mode | None = None) -> None:
+        with self._lock:
+            self.active = [
+                each for each in (*self.active, entering) if each and each is not leaving
+            ]
+            if (torch := sys.modules.get("torch")) is None:
+                return
+            outer = [each.outer for each in self.active]
+            innermost = [each for each in self.active if each not in outer] or [_process]
+            is_wanted = any(each.config.no_gpu_nondeterminism for each in innermost)
+            cudnn = torch.backends.cudnn
+            if is_wanted and self._saved is None:
+                is_on = torch.are_deterministic_algorithms_enabled()
+                only_warns = torch.is_deterministic_algorithms_warn_only_enabled()
+                self._saved = is_on, only_warns, cudnn.deterministic, cudnn.benchmark
+            if self._saved is not None:
+                settings = (True, False, True, False) if is_wanted else self._saved
+                is_on, only_warns, cudnn.deterministic, cudnn.benchmark = settings
+                torch.use_deterministic_algorithms(is_on, warn_only=only_warns)
+                self._saved = self._saved if is_wanted else None
+
+
+_process = _Mode(DeterministicConfig.relaxed())
+_scoped = contextvars.ContextVar[_Mode | None]("deterministic mode", default=None)
+_torch_switches = _TorchSwitches()
+
+
+def current_config() -> DeterministicConfig:
+    return (_scoped.get() or _process).config
+
+
+def is_deterministic_mode() -> bool:
+    return current_config().is_deterministic
+
+
+def schedule_seed() -> int:
+    """For an emulated launch that was given none."""
+    if (mode := _scoped.get() or _process).config.deterministic_rng:
+        return mode.seed or 0
+    return int(np.random.default_rng().integers(1 << 62))
+
+
+class Scope:
+    """What `deterministic` gives. It can be entered again, and from any thread."""
+
+    def __init__(self, config: DeterministicConfig, seed: int | None) -> None:
+        self.config, self.seed = config, seed
+
+    @property
+    def is_active(self) -> bool:
+        """Whether this thread or task is inside it."""
+        mode = _scoped.get()
+        while mode and mode.owner is not self:
+            mode = mode.outer
+        return mode is not None
+
+    def __enter__(self) -> Self:
+        mode = _Mode(self.config, self.seed, _scoped.get(), self)
+        mode.seed_generators()
+        _torch_switches.update(entering=mode)
+        _scoped.set(mode)
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        mode = _scoped.get()
+        if mode is None or mode.owner is not self:
+            raise RuntimeError(
+                "a deterministic scope must be left in the thread or task that entered it"
+            )
+        _scoped.set(mode.outer)
+        _torch_switches.update(leaving=mode)
+        for restore in mode.undo:
+            restore()
+
+    def __call__(self, function: Function) -> Function:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "a generator runs after the call has ended; put `with` round the loop over it"
+            )
+
+        def scoped(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return function(*arguments, **keywords)
+
+        async def awaited(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return await function(*arguments, **keywords)
+
+        wrapper = awaited if inspect.iscoroutinefunction(function) else scoped
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
+def deterministic(config: DeterministicConfig | None = None, seed: int | None = None) -> Scope:
+    """A scope of deterministic mode, for `with` or as a decorator. Leaving it restores everything.
+
+    With `seed`, it also seeds the global generators of Python, NumPy and, if it is loaded, torch.
+    """
+    if not isinstance(config, DeterministicConfig | None):
+        hint = "; as a decorator, write @wb.deterministic()" * callable(config)
+        raise TypeError(
+            f"config must be a DeterministicConfig, not a {type(config).__name__}{hint}"
+        )
+    return Scope(config or DeterministicConfig(), _checked(seed))
+
+
+def require_same(first: Any, second: Any, name: str) -> None:
+    if np.asarray(first).tobytes() != np.asarray(second).tobytes():
+        raise NondeterminismError(
+            f"two runs of {name} gave different bits: {first!r} and {second!r}"
+        )
+
+
+def run_twice_if_asked(reduction: Function) -> Function:
+    @functools.wraps(reduction)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        result = reduction(*arguments, **keywords)
+        if (_scoped.get() or _process).config.verify_determinism:
+            require_same(result, reduction(*arguments, **keywords), reduction.__name__)
+        return result
+
+    return cast(Function, checked)
+
+
+class StrictOrderIterator(Generic[Item]):
+    """Each index and item, in order. `position` is how many it has given."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        if isinstance(items, Set) and not isinstance(items, Reversible):
+            raise NondeterminismError(
+                "a set has no order that another run would repeat; sort it first"
+            )
+        self._items: Iterator[Item] = iter(items)
+        self.position = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[int, Item]:
+        item = next(self._items)
+        self.position += 1
+        return self.position - 1, item

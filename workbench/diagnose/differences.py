@@ -1,0 +1,310 @@
+"""How two results differ: by rounding, or by something else."""
+
+import collections
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import numpy as np
+
+from workbench.diagnose.tables import layout, printable
+from workbench.files import load_all
+from workbench.files.loading import is_unnamed
+from workbench.numerics.bits import patterns_of, ulps, with_bits
+from workbench.numerics.float_mode import ieee_mode
+from workbench.numerics.formats import FORMATS, Array
+from workbench.numerics.nested import Keys, check_depth, flattened, host_array, parts_of, path_name
+from workbench.words import counted
+
+MAP_SHAPE: Final = (32, 128)
+_BATCH: Final = 1 << 18
+_LISTED: Final = 20
+_PATHS: Final = (str, os.PathLike)
+_KINDS: Final = {
+    "rounding": "by rounding",
+    "large": "by more than rounding is likely to",
+    "signed_zeros": "only in the sign of a zero",
+    "nan_payloads": "only in a NaN's payload",
+    "non_finite": "in being infinite or NaN",
+    "values": "as values that never round",
+    "mismatched": "for want of a match",
+}
+
+
+@dataclass(eq=False, repr=False)
+class ArrayDiff:
+    """One pair of arrays. `mismatch` says why, if they could not be compared element by element."""
+
+    shape: tuple[int, ...]
+    mismatch: str = ""
+    kinds: collections.Counter[str] = field(default_factory=collections.Counter)
+    histogram: collections.Counter[int] = field(default_factory=collections.Counter)
+    max_ulps: int = 0
+    first: tuple[int, ...] | None = None
+    values: tuple[Any, Any] | None = None  # At `first`.
+    map: Array | None = (
+        None  # The share that differs in each part, with the last axis as the columns.
+    )
+
+    @property
+    def count(self) -> int:
+        return self.kinds.total()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def sheet_shape(self) -> tuple[int, int]:
+        """The rows and columns that `map` covers."""
+        return (math.prod(self.shape[:-1]), self.shape[-1]) if self.shape else (1, 1)
+
+    def __repr__(self) -> str:
+        if self.mismatch or self.values is None:
+            return self.mismatch or "the same bits"
+        a, b = (with_bits(v) if _is_float(np.asarray(v)) else repr(v)[:80] for v in self.values)
+        return (f"at {list(self.first)}, " if self.first else "") + f"{a} and {b}"
+
+
+def _is_float(x: Array) -> bool:
+    return x.dtype.name in FORMATS and FORMATS[x.dtype.name].is_float
+
+
+def _mismatched(a: Array, words: str) -> ArrayDiff:
+    return ArrayDiff(a.shape, words, collections.Counter(mismatched=max(a.size, 1)))
+
+
+def _batches(x: Array) -> Iterator[Array]:
+    """In row-major order and native byte order."""
+    flat: Any = x.reshape(-1) if x.flags.c_contiguous else x.flat
+    for start in range(0, x.size, _BATCH):
+        yield np.asarray(flat[start : start + _BATCH], x.dtype.newbyteorder("="))
+
+
+def _differs(a: Array, b: Array) -> Array:
+    if a.dtype.hasobject:
+        return np.array(
+            [type(p) is not type(q) or not np.all(p == q) for p, q in zip(a, b, strict=True)]
+        )
+    if a.dtype.kind in "US":
+        return np.asarray(a != b)
+    if a.dtype.char == "g":  # A long double has bytes of padding.
+        return np.asarray(((a != b) & ((a == a) | (b == b))) | (np.signbit(a) != np.signbit(b)))
+    if _is_float(a):
+        return np.asarray(patterns_of(a) != patterns_of(b))
+    return np.asarray(a.view(f"V{a.itemsize}") != b.view(f"V{a.itemsize}"))
+
+
+class _Comparer:
+    def __init__(self, a: Array, b: Array) -> None:
+        self._a, self._b, self.found = a, b, ArrayDiff(a.shape)
+        self._scale: float | None = None
+
+    def run(self) -> ArrayDiff:
+        found, (rows, columns) = self.found, self.found.sheet_shape
+        for number, (a, b) in enumerate(zip(_batches(self._a), _batches(self._b), strict=True)):
+            if not len(places := np.flatnonzero(_differs(a, b))):
+                continue
+            a, b, places = a[places], b[places], places + number * _BATCH
+            if found.map is None:
+                found.first = tuple(map(int, np.unravel_index(places[0], found.shape)))
+                found.values = (
+                    (a[0], b[0]) if _is_float(a) else (a[:1].tolist()[0], b[:1].tolist()[0])
+                )
+                found.map = np.zeros(np.minimum((rows, columns), MAP_SHAPE), np.int64)
+            down, across = found.map.shape
+            parts = places // columns * down // rows * across + places % columns * across // columns
+            found.map += np.bincount(parts, minlength=found.map.size).reshape(down, across)
+            if _is_float(a):
+                self._sort_floats(a, b)
+            else:
+                found.kinds["values"] += len(a)
+        if found.map is not None:
+            pairs = zip((rows, columns), found.map.shape, strict=True)
+            sizes = (np.diff(-(-np.arange(parts + 1) * length // parts)) for length, parts in pairs)
+            found.map = found.map / np.outer(*sizes)
+        found.kinds = +found.kinds
+        return found
+
+    def _typical_size(self) -> float:
+        """The mean size of the finite elements. A sum that cancels has errors on that scale."""
+        if self._scale is None:
+            sizes = (np.abs(each.astype(np.float64)) / self._a.size for each in _batches(self._a))
+            self._scale = sum(float(each[np.isfinite(each)].sum()) for each in sizes)
+        return self._scale
+
+    def _sort_floats(self, a: Array, b: Array) -> None:
+        found, (p, q) = self.found, (each.astype(np.float64) for each in (a, b))
+        are_zeros, are_nans = p == q, np.isnan(p) & np.isnan(q)
+        is_near = np.isfinite(p) & np.isfinite(q) & ~are_zeros
+        steps, p, q = ulps(a[is_near], b[is_near]), p[is_near], q[is_near]
+        share = 2.0 ** -(FORMATS[a.dtype.name].precision // 3)
+        is_large = np.abs(p - q) > share * np.maximum(np.abs(p), np.abs(q))
+        is_large &= steps > 4  # Subnormals have few digits.
+        if is_large.any():
+            is_large &= np.abs(p - q) > share * self._typical_size()
+        counts = {"large": is_large, "rounding": ~is_large, "signed_zeros": are_zeros}
+        counts |= {"nan_payloads": are_nans, "non_finite": ~(is_near | are_zeros | are_nans)}
+        found.kinds.update({kind: int(flags.sum()) for kind, flags in counts.items()})
+        found.max_ulps = max(found.max_ulps, int(steps.max(initial=0)))
+        powers = np.searchsorted(2 ** np.arange(64, dtype=np.uint64), steps, "right") - 1
+        found.histogram.update({1 << k: n for k, n in enumerate(np.bincount(powers).tolist()) if n})
+
+
+def _compared(a: Array, b: Array) -> ArrayDiff:
+    if a.shape != b.shape:
+        return _mismatched(max(a, b, key=np.size), f"the shapes differ: {a.shape} and {b.shape}")
+    if a.dtype.name != b.dtype.name and {a.dtype.kind, b.dtype.kind} not in ({"U"}, {"S"}):
+        return _mismatched(a, f"the types differ: {a.dtype.name} and {b.dtype.name}")
+    if a.dtype.char in "FDG":  # A last axis for the real and the imaginary part.
+        a, b = (np.stack([each.real, each.imag], -1) for each in (a, b))
+    with np.errstate(all="ignore"):
+        return _Comparer(a, b).run()
+
+
+def _pairs(
+    a: Any, b: Any, keys: Keys, watch: Callable[[Any], Any]
+) -> Iterator[tuple[Keys, ArrayDiff]]:
+    check_depth(keys)
+    left, right = parts_of(a), parts_of(b)
+    if left is None and right is None:
+        yield keys, _compared(host_array(a), host_array(b))
+    elif isinstance(a, Mapping) != isinstance(b, Mapping):
+        yield (
+            keys,
+            _mismatched(
+                np.empty(()), f"one is a {type(a).__name__}, the other a {type(b).__name__}"
+            ),
+        )
+    elif not isinstance(a, Mapping) and (hasattr(a, "__array__") or hasattr(b, "__array__")):
+        yield keys, _compared(np.asarray(a), np.asarray(b))
+    else:
+        left, right = left or _listed(a), right or _listed(b)
+        for key in watch({**dict.fromkeys(left), **dict.fromkeys(right)}):
+            if key in left and key in right:
+                yield from _pairs(left[key], right[key], (*keys, key), iter)
+            else:
+                side, value = ("first", left[key]) if key in left else ("second", right[key])
+                yield (*keys, key), _mismatched(host_array(value), f"only the {side} has it")
+
+
+def _listed(x: Any) -> Mapping[Any, Any]:
+    return (
+        dict(enumerate(x))
+        if isinstance(x, list | tuple)
+        else {}
+        if isinstance(x, Mapping)
+        else {"": x}
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diff:
+    """`arrays` has every pair by name; a lone pair has the name "". The rest are their totals."""
+
+    arrays: dict[str, ArrayDiff]
+
+    @property
+    def differing(self) -> dict[str, ArrayDiff]:
+        return {name: each for name, each in self.arrays.items() if each.count}
+
+    @property
+    def count(self) -> int:
+        """How many elements differ, or have nothing to be compared with. 0 means the same bits."""
+        return self.kinds.total()
+
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in self.arrays.values())
+
+    @property
+    def kinds(self) -> collections.Counter[str]:
+        return sum((each.kinds for each in self.arrays.values()), collections.Counter[str]())
+
+    @property
+    def histogram(self) -> dict[int, int]:
+        """For each power of two, how many elements are from that many ulps apart to below twice."""
+        total = sum((each.histogram for each in self.arrays.values()), collections.Counter[int]())
+        return dict(sorted(total.items()))
+
+    @property
+    def max_ulps(self) -> int:
+        """Among finite values."""
+        return max((each.max_ulps for each in self.arrays.values()), default=0)
+
+    @property
+    def first(self) -> Any:
+        """The first index that differs; for mappings, its name and index. Otherwise None."""
+        for name, each in self.differing.items():
+            return (name, each.first) if name else each.first
+        return None
+
+    @property
+    def summary(self) -> str:
+        if not self.count:
+            return f"The same bits, in {counted(self.size, 'element')}"
+        if list(self.kinds) == ["mismatched"]:
+            return f"They do not match up, in {counted(len(self.differing), 'array')}"
+        words = f"{self.count:,} of {counted(self.size, 'element')} differ{'s' * (self.count == 1)}"
+        if len(self.arrays) > 1:
+            words += f", in {len(self.differing):,} of {len(self.arrays):,} arrays"
+        return words + f", by up to {counted(self.max_ulps, 'ulp')}" * bool(self.max_ulps)
+
+    @property
+    def causes(self) -> list[str]:
+        kinds = self.kinds
+        return [f"{kinds[kind]:,} {words}" for kind, words in _KINDS.items() if kinds[kind]]
+
+    def __repr__(self) -> str:
+        if not (differing := self.differing):
+            return self.summary
+        lines = [self.summary, "; ".join(self.causes)]
+        if steps := self.histogram:
+            spans = (f"{k:,}{f'–{2 * k - 1:,}' * (k > 1)}: {n:,}" for k, n in steps.items())
+            lines.append(f"ulps apart  {'  '.join(spans)}" if len(steps) <= 8 else "")
+        if list(differing) == [""]:
+            return "\n".join(filter(None, [*lines, f"first: {differing['']}"]))
+        shown = list(differing.items())[:_LISTED]
+        rows = [
+            (printable(name), f"{d.count:,} of {d.size:,}", f"{d.max_ulps:,}") for name, d in shown
+        ]
+        table = layout([("array", "differ", "most ulps"), *rows]).splitlines()
+        firsts = ["first", *(printable(repr(each)) for _, each in shown)]
+        lines += map("{}  {}".format, table, firsts)
+        lines += [f"and {len(differing) - _LISTED:,} more"] * (len(differing) > _LISTED)
+        return "\n".join(filter(None, lines))
+
+
+@ieee_mode
+def diff_values(a: Any, b: Any, watch: Callable[[Any], Any] = iter) -> Diff:
+    """Here a string is a value, not a path. `watch` wraps the outermost names, to show progress."""
+    arrays: dict[str, ArrayDiff] = {}
+    for keys, found in _pairs(a, b, (), watch):
+        arrays[repr(keys) if (name := path_name(keys)) in arrays else name] = found
+    return Diff(arrays)
+
+
+def _as_in_a_file(x: Any) -> Any:
+    values = flattened(x)
+    return x if () in values else {path_name(keys): value for keys, value in values.items()}
+
+
+def opened(a: Any, b: Any, **reading: Any) -> tuple[Any, Any]:
+    """Both, with a path replaced by its arrays. A lone array needs no name to be paired."""
+    if not any(isinstance(each, _PATHS) for each in (a, b)):
+        return a, b
+    sides = [load_all(x, **reading) if isinstance(x, _PATHS) else _as_in_a_file(x) for x in (a, b)]
+    tables = [side for side in sides if isinstance(side, Mapping)]
+    if all(len(each) == 1 for each in tables) and (len(tables) < 2 or any(map(is_unnamed, tables))):
+        sides = [next(iter(side.values())) if isinstance(side, Mapping) else side for side in sides]
+    return sides[0], sides[1]
+
+
+def diff(a: Any, b: Any) -> Diff:
+    """Compare by bits two arrays, two mappings or other nests of arrays, or two files.
+
+    Layout and byte order do not count. Files are gone through one array at a time.
+    """
+    return diff_values(*opened(a, b))

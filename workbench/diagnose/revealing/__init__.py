@@ -1,0 +1,1 @@
+"""Find the order of a summing function from its results alone."""

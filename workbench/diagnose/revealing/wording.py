@@ -1,0 +1,63 @@
+"""A model in words."""
+
+import numpy as np
+
+from workbench import data
+from workbench.diagnose.known_orders import Known, known_orders
+from workbench.diagnose.methods import ALGORITHMS
+from workbench.diagnose.revealing.model import Model
+from workbench.diagnose.revealing.probes import WIDTHS
+from workbench.orders import Order, trees
+from workbench.orders.catalogue import build
+from workbench.orders.combiners import Values
+from workbench.words import counted
+
+
+def _known(order: Order) -> Known | None:
+    x = data.adversarial(order.n)
+    wanted = order.evaluate(x).result
+    for each in known_orders(order.n):
+        if Values().total(each.recipe, x) == wanted and build(each.recipe, order.n) == order:
+            return each
+    return None
+
+
+def _outline(order: Order) -> str:
+    """The most common step from one value to the next in a running total."""
+    n, children = order.n, order.children
+    grows = (children < n).sum(axis=1) == 1
+    newest = np.where(grows, children.min(axis=1), children.max(axis=1))
+    previous = children.max(axis=1)[grows] - n
+    steps = (newest[grows] - newest[previous])[newest[previous] < n]
+    depth = f"a tree {int(trees.heights(children)[-1]):,} deep that is none of the known orders"
+    if len(steps) < n // 4 or n < 8:
+        return depth
+    values, counts = np.unique(np.abs(steps), return_counts=True)
+    if counts.max() < len(steps) / 2:
+        return depth
+    totals = counted(int((children < n).all(axis=1).sum()), "running total")
+    lanes = int(values[counts.argmax()])
+    return f"{totals}, mostly {f'in {lanes} lanes' if lanes > 1 else 'of neighbours'}, in {depth}"
+
+
+def described(model: Model) -> str:
+    places, counts = np.unique(model.widths, return_counts=True)
+    if model.order is None:
+        parts = [ALGORITHMS[model.method]]
+    elif known := _known(model.order):
+        parts = [f"{known.words} ({known.name})" if known.words else known.name]
+    else:
+        parts = [_outline(model.order)]
+    if len(places) > 1:
+        shares = (
+            f"{count:,} in {WIDTHS[place]}" for place, count in zip(places, counts, strict=True)
+        )
+        parts.append(f"of the additions, {' and '.join(shares)}")
+    elif len(places) and WIDTHS[places[0]] is not model.source:
+        parts.append(f"in {WIDTHS[places[0]]}")
+    if model.operands == 2:
+        parts.append(
+            f"{model.fused.sum():,} of {counted(model.n, 'product')} fused or kept unrounded"
+        )
+    parts += [f"each term first rounded to {model.terms}"] * bool(model.terms)
+    return "; ".join([*parts, *[f"then {model.scaling}"] * bool(model.scaling)])

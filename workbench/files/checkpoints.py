@@ -1,0 +1,32 @@
+"""torch's files. Its `weights_only` reader builds tensors and plain values, and runs no code."""
+
+import functools
+import importlib.util
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from workbench.files.binary import Reader
+from workbench.numerics.nested import flattened, host_array, path_name
+
+
+def open_torch(path: Path, stated: np.dtype | None) -> dict[str, Reader]:
+    if importlib.util.find_spec("torch") is None:
+        raise ValueError(
+            "reading a torch file needs torch; install it, or save the file as .safetensors"
+        )
+    if stated is not None:
+        raise ValueError("a torch file records its types; leave the dtype out")
+    torch = importlib.import_module("torch")
+    try:
+        contents = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except Exception as error:  # A damaged pickle can raise anything.
+        raise ValueError(
+            "it is damaged, or its pickle holds more than tensors and plain values, which could run"
+            f" code; save a state_dict, or .safetensors ({type(error).__name__})"
+        ) from None
+    values = flattened(contents)
+    return {
+        path_name(keys) or path.stem: functools.partial(host_array, values[keys]) for keys in values
+    }
