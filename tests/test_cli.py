@@ -98,3 +98,21 @@ def test_importing_the_package_loads_no_plotting_and_no_extras():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "workbench.views" in loaded
     assert not {"matplotlib", "ipywidgets", "IPython", "jupyterlab", "torch"} & set(loaded)
+
+
+@pytest.mark.parametrize("kind", ["meta", "sparse"])
+def test_a_tensor_without_plain_values_is_an_error_and_no_difference(tmp_path, capsys, kind):
+    torch = pytest.importorskip("torch")
+    odd = torch.eye(2, device="meta") if kind == "meta" else torch.eye(2).to_sparse()
+    torch.save({"odd": odd, "w": torch.ones(2)}, path := str(tmp_path / "a.pt"))
+    assert (main(["diff", path, path]), main(["compare", path])) == (2, 0)
+    printed = capsys.readouterr()
+    assert "array 'odd'" in printed.err
+    assert kind in printed.err.rpartition("'odd'")[2]
+    assert "skipped odd" in printed.out
+
+
+def test_an_unforeseen_error_is_not_taken_for_a_difference(model, capsys, monkeypatch):
+    monkeypatch.setattr("workbench.cli.diff_values", lambda *_: 1 // 0)
+    assert main(["diff", model, model]) == 2
+    assert capsys.readouterr().err.startswith("workbench: ZeroDivisionError: ")

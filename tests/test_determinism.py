@@ -1,6 +1,7 @@
 """Deterministic mode, and running things twice."""
 
 import asyncio
+import contextvars
 import dataclasses
 import itertools
 import random
@@ -132,7 +133,35 @@ def test_torchs_switches_are_set_and_restored_also_when_threads_overlap():
         thread.join()
         seen.append(switches())
     on, off = (True, True, False), (False, False, True)
-    assert seen == [off, on, on, off]
+    assert seen == [on, on, on, off]
+
+
+def test_a_relaxed_thread_leaves_torchs_switches_on_for_the_others():
+    torch = pytest.importorskip("torch")
+    look = wb.deterministic(Config.relaxed())(torch.are_deterministic_algorithms_enabled)
+    with ThreadPoolExecutor(1) as pool:
+        with wb.deterministic():
+            assert pool.submit(contextvars.copy_context().run, look).result()
+        Config().apply()
+        try:
+            assert pool.submit(look).result()
+        finally:
+            Config.relaxed().apply()
+    assert not look()
+
+
+@pytest.mark.parametrize("leaving", list(itertools.permutations(range(3))))
+def test_seeded_scopes_that_overlap_restore_the_generators(leaving):
+    def states():
+        return random.getstate(), np.random.get_state()[1].tobytes()  # noqa: NPY002
+
+    before = states()
+    tasks = [(contextvars.copy_context(), wb.deterministic(seed=seed)) for seed in range(3)]
+    for context, scope in tasks:
+        context.run(scope.__enter__)
+    for context, scope in (tasks[k] for k in leaving):
+        context.run(scope.__exit__)
+    assert states() == before
 
 
 def test_deterministic_rng_fixes_the_schedule():

@@ -1,7 +1,10 @@
 """`diff`, on arrays, nests and files, and at the command line."""
 
+import copy
 import dataclasses
 import tracemalloc
+from collections import deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -91,12 +94,25 @@ class State:
         (np.array([True]), np.array([False])),
         (np.longdouble([0]), np.longdouble([-0.0])),
         (2**80, 2**80 + 1),
+        ([2**63, -1], [2**63 + 1, -1]),
+        ([[2**63 + 1, -1]], np.array([[2.0**63, -1]])),
+        ([X, X.astype(float)], np.stack([X, X]).astype(float)),
+        (np.array([0.0, "a"], object), np.array([-0.0, "a"], object)),
+        (np.array([np.nan, [0.0]], object), np.array([np.nan, [-0.0]], object)),
+        (np.zeros(2, [("a", "f4")]), np.zeros(2, [("b", "f4")])),
+        (list(np.zeros(2, [("a", "f4")])), list(np.zeros(2, [("a", "i4")]))),
+        (SimpleNamespace(w=X, loss=0.0), SimpleNamespace(w=X, loss=-0.0)),
+        (deque([X, 0.0]), deque([X, -0.0])),
+        ({"a", "b"}, {"a", "c"}),
+        ([], None),
     ],
-    ids=range(12),
 )
 def test_any_two_values(a, b):
-    assert_same_bits(a, a)
-    assert_same_bits(b, b)
+    assert_same_bits(a, copy.deepcopy(a))
+    assert_same_bits(b, copy.deepcopy(b))
+    wb.verify_deterministic(lambda: a)
+    with pytest.raises(wb.NondeterminismError):
+        wb.verify_deterministic(iter([a, b]).__next__)
     with pytest.raises(AssertionError, match=r"differ|match"):
         assert_same_bits(a, b)
     assert wb.views.draw(wb.diff([a, X], [b, X]))
@@ -168,3 +184,60 @@ def test_torch_files_and_tensors(tmp_path):
         with pytest.raises(ValueError, match="damaged, or its pickle holds more than tensors"):
             wb.diff(tmp_path / "a.pt", tmp_path / name)
     assert not (tmp_path / "ran").exists()
+
+
+class Opaque:
+    pass
+
+
+@pytest.mark.parametrize("kind", ["Opaque", "DataFrame", "sparse", "meta"])
+def test_what_cannot_be_compared_by_bits_is_refused_by_name(kind):
+    value = {
+        "Opaque": Opaque,
+        "DataFrame": lambda: pytest.importorskip("pandas").DataFrame({"a": [1.0]}),
+        "sparse": lambda: pytest.importorskip("torch").eye(2).to_sparse(),
+        "meta": lambda: pytest.importorskip("torch").eye(2, device="meta"),
+    }[kind]()
+    with pytest.raises(TypeError, match=kind):
+        wb.diff({"a": value}, {"a": value})
+    with pytest.raises(TypeError, match=kind):
+        wb.verify_deterministic(lambda: {"a": value})
+
+
+def test_a_list_of_tensors_with_gradients_against_an_array():
+    torch = pytest.importorskip("torch")
+    rows = list(torch.tensor(X, requires_grad=True))
+    found = wb.diff(rows, stepped(X, {(1, 2): 1}))
+    assert (wb.diff(X, rows).count, found.count, found.first) == (0, 1, (1, 2))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_a_quantized_tensors_scale_counts(tmp_path, by_channel):
+    torch = pytest.importorskip("torch")
+
+    def quantized(scale):
+        x, zeros = torch.eye(2) * scale, torch.zeros(2, dtype=int)
+        if by_channel:
+            return torch.quantize_per_channel(x, zeros + scale, zeros, 0, torch.qint8)
+        return torch.quantize_per_tensor(x, scale, 0, torch.qint8)
+
+    a, b = ({"w": quantized(scale), "type": torch.qint8} for scale in (0.5, 2.0))
+    torch.save(a, path := tmp_path / "a.pt")
+    assert wb.diff(path, a).count == 0
+    assert list(wb.diff(a, b).differing) == list(wb.diff(path, b).differing) == ["w/scale"]
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda p, q: {"a/b": p, "a": {"b": q}},
+        lambda p, q: {"a.b": p, "a": {"b": q}},
+        lambda p, q: {1: p, "1": q},
+        lambda p, q: {"": p, "a": q},
+    ],
+)
+def test_keys_that_print_alike_stay_apart(tmp_path, nest):
+    torch = pytest.importorskip("torch")
+    torch.save(nest(1, 2), path := tmp_path / "a.pt")
+    assert [wb.diff(path, nest(*pair)).count for pair in ((1, 2), (0, 2), (2, 1))] == [0, 1, 2]

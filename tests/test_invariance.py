@@ -99,3 +99,44 @@ def test_importing_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "numba" in loaded
     assert not loaded & {"matplotlib", "IPython", "ipywidgets", "torch", "ml_dtypes"}
+
+
+def test_zeros_are_appended_in_counts_that_survive_a_reshape():
+    def in_splits(x):
+        return x.reshape(8, -1).sum(1).sum()
+
+    moved = wb.check_invariance(in_splits, X.ravel()[:4096], changes="zeros").varied["zeros"]
+    assert (moved.how, moved.example.size <= 64) == ("8 zeros appended", True)
+    assert bits(in_splits(moved.example)) != bits(in_splits(np.pad(moved.example, (0, 8))))
+
+
+@pytest.mark.parametrize("f", [np.min, np.argmin, np.max, np.argmax])
+def test_zeros_that_change_an_extreme_are_not_blamed(f):
+    report = wb.check_invariance(f, np.abs(X[0]) + 1)
+    assert report.invariant
+    assert "changes the answer" in report.skipped["zeros"]
+
+
+def test_the_batch_is_tried_on_the_parts_that_have_rows():
+    def steady(x):
+        # The totals of 8 columns look like the rows of a batch of 8.
+        return {"rows": wb.reduce(x, axis=1), "columns": x.sum(0), "loss": x.sum()}
+
+    def fickle(x):
+        return steady(x) | ({"rows": x.cumsum(1)[:, -1]} if len(x) == 1 else {})
+
+    assert wb.check_invariance(steady, X[:4, :8], changes="batch").held == ["batch"]
+    moved = wb.check_invariance(fickle, X[:4], changes="batch").varied["batch"]
+    assert list(moved.diff.differing) == ["rows"]
+
+
+def test_tensors_keep_their_gradients_and_may_be_complex():
+    torch = pytest.importorskip("torch")
+
+    def gradient(x):
+        return torch.autograd.grad((x * x).sum(), x)
+
+    assert "layout" in wb.check_invariance(gradient, torch.tensor(X[:4], requires_grad=True)).held
+    z = (X[:4] + 1j * X[4:8]).astype(np.complex128)
+    for x in (z, torch.from_numpy(z)):
+        assert {"layout", "batch"} <= {*wb.check_invariance(lambda x: x + x, x).held}

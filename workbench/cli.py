@@ -184,5 +184,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         problem = f"there is not enough memory. {error}"
     except (ValueError, TypeError) as error:
         problem = str(error)
+    except Exception as error:  # Python would exit with 1, which means a difference.
+        problem = f"{type(error).__name__}: {error}"
     print(f"workbench: {printable(problem)}", file=sys.stderr)
     return 2

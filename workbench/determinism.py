@@ -56,7 +56,7 @@ class DeterministicConfig:
         global _process
         _process = _Mode(self, _checked(seed))
         _process.seed_generators()
-        _torch_switches.update()
+        _shared.update()
 
 
 def _checked(seed: int | None) -> int | None:
@@ -91,24 +91,38 @@ class _Mode:
             seed(self.seed)
 
 
-class _TorchSwitches:
-    """They belong to the process, so they stay on while any thread's innermost scope wants them."""
+class _SharedState:
+    """torch's switches and the global generators, which all threads and tasks have in common."""
 
     def __init__(self) -> None:
-        self.active: list[_Mode] = []
+        self._active: list[_Mode] = []
         self._saved: tuple[bool, ...] | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
-    def update(self, entering: _Mode | None = None, leaving: _Mode | None = None) -> None:
+    def enter(self, mode: _Mode) -> None:
         with self._lock:
-            self.active = [
-                each for each in (*self.active, entering) if each and each is not leaving
-            ]
+            mode.seed_generators()
+            self._active.append(mode)
+            self.update()
+
+    def leave(self, mode: _Mode) -> None:
+        with self._lock:
+            later = self._active[self._active.index(mode) + 1 :]
+            self._active.remove(mode)
+            # A later scope saved this one's seeded state, so it must go on to restore the earlier.
+            if heir := next((each for each in later if each.undo), None):
+                heir.undo += mode.undo
+            else:
+                for restore in mode.undo:
+                    restore()
+            self.update()
+
+    def update(self) -> None:
+        with self._lock:
             if (torch := sys.modules.get("torch")) is None:
                 return
-            outer = [each.outer for each in self.active]
-            innermost = [each for each in self.active if each not in outer] or [_process]
-            is_wanted = any(each.config.no_gpu_nondeterminism for each in innermost)
+            # Outer modes count too: another thread or task may be running directly under one.
+            is_wanted = any(each.config.no_gpu_nondeterminism for each in (_process, *self._active))
             cudnn = torch.backends.cudnn
             if is_wanted and self._saved is None:
                 is_on = torch.are_deterministic_algorithms_enabled()
@@ -123,7 +137,7 @@ class _TorchSwitches:
 
 _process = _Mode(DeterministicConfig.relaxed())
 _scoped = contextvars.ContextVar[_Mode | None]("deterministic mode", default=None)
-_torch_switches = _TorchSwitches()
+_shared = _SharedState()
 
 
 def current_config() -> DeterministicConfig:
@@ -157,8 +171,7 @@ class Scope:
 
     def __enter__(self) -> Self:
         mode = _Mode(self.config, self.seed, _scoped.get(), self)
-        mode.seed_generators()
-        _torch_switches.update(entering=mode)
+        _shared.enter(mode)
         _scoped.set(mode)
         return self
 
@@ -169,9 +182,7 @@ class Scope:
                 "a deterministic scope must be left in the thread or task that entered it"
             )
         _scoped.set(mode.outer)
-        _torch_switches.update(leaving=mode)
-        for restore in mode.undo:
-            restore()
+        _shared.leave(mode)
 
     def __call__(self, function: Function) -> Function:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

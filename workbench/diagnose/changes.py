@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from workbench.numerics.formats import Array
-from workbench.numerics.nested import flattened, host_array
+from workbench.numerics.nested import by_name, flattened
 from workbench.words import counted
 
 Subject: TypeAlias = Callable[[Array], Any]
@@ -18,6 +18,7 @@ Subject: TypeAlias = Callable[[Array], Any]
 _REPEATS: Final = 3
 _THREADS: Final = (2, 3, 4)
 _BATCH: Final = 8
+_ZEROS: Final = (4, 1, 29, 8, 64)  # The last two are for functions that cut into equal parts.
 
 
 class Change(NamedTuple):
@@ -76,20 +77,18 @@ def _padded(axis: int, count: int | None, x: Array) -> Array:
     return placed(np.concatenate([x, np.zeros(shape, x.dtype)], axis))
 
 
-def _first_rows(result: Any, rows: int, of: int) -> Any:
-    parts = {keys: host_array(part) for keys, part in flattened(result).items()}
-    if any(part.shape[:1] != (of,) for part in parts.values()):
-        raise ValueError("the result has no row for each row of the input")
-    return (
-        parts[()][:rows] if () in parts else {keys[0]: part[:rows] for keys, part in parts.items()}
-    )
+def _first_rows(f: Subject, x: Array, rows: int, of: int) -> dict[str, Array]:
+    """From the parts of the result that have a row for each row of a batch."""
+    parts = by_name(flattened(f(placed(x[np.arange(of) % len(x)]))))
+    return {name: part[:rows] for name, part in parts.items() if part.shape[:1] == (of,)}
 
 
 def _batches(smaller: int, larger: int | None, f: Subject, x: Array) -> tuple[Any, Any]:
-    larger = larger or len(x)
-    batch = placed(x[np.arange(larger) % len(x)])
-    among = _first_rows(f(batch), smaller, larger)
-    return _first_rows(f(placed(x[np.arange(smaller) % len(x)])), smaller, smaller), among
+    alone, among = (_first_rows(f, x, smaller, size) for size in (smaller, larger or len(x)))
+    # A part that has the length of only one batch has it by chance.
+    if not (names := [name for name in alone if name in among]):
+        raise ValueError("the result has no row for each row of the input")
+    return {name: alone[name] for name in names}, {name: among[name] for name in names}
 
 
 def changes_for(x: Array) -> Iterator[Change]:
@@ -114,7 +113,7 @@ def changes_for(x: Array) -> Iterator[Change]:
     for axis in {x.ndim - 1: None, 0: None}:
         along = f" along axis {axis}" * (x.ndim > 1)
         doubling = layout("zeros", f"as many zeros appended{along}", partial(_padded, axis, None))
-        for count in (4, 1, 29):
+        for count in _ZEROS:
             how = f"{counted(count, 'zero')} appended{along}"
             yield layout("zeros", how, partial(_padded, axis, count))._replace(control=doubling)
         yield doubling._replace(control=doubling)

@@ -15,7 +15,17 @@ from workbench.files.loading import is_unnamed
 from workbench.numerics.bits import patterns_of, ulps, with_bits
 from workbench.numerics.float_mode import ieee_mode
 from workbench.numerics.formats import FORMATS, Array
-from workbench.numerics.nested import Keys, check_depth, flattened, host_array, parts_of, path_name
+from workbench.numerics.nested import (
+    SEQUENCES,
+    Keys,
+    by_name,
+    check_depth,
+    comparable,
+    flattened,
+    host_array,
+    is_plain,
+    parts_of,
+)
 from workbench.words import counted
 
 MAP_SHAPE: Final = (32, 128)
@@ -64,7 +74,10 @@ class ArrayDiff:
     def __repr__(self) -> str:
         if self.mismatch or self.values is None:
             return self.mismatch or "the same bits"
-        a, b = (with_bits(v) if _is_float(np.asarray(v)) else repr(v)[:80] for v in self.values)
+        a, b = (
+            with_bits(v) if np.isscalar(v) and _is_float(np.asarray(v)) else repr(v)[:80]
+            for v in self.values
+        )
         return (f"at {list(self.first)}, " if self.first else "") + f"{a} and {b}"
 
 
@@ -83,11 +96,13 @@ def _batches(x: Array) -> Iterator[Array]:
         yield np.asarray(flat[start : start + _BATCH], x.dtype.newbyteorder("="))
 
 
+def _objects_differ(a: Any, b: Any) -> bool:
+    return type(a) is not type(b) or bool(a != b if is_plain(a) else diff_values(a, b).count)
+
+
 def _differs(a: Array, b: Array) -> Array:
     if a.dtype.hasobject:
-        return np.array(
-            [type(p) is not type(q) or not np.all(p == q) for p, q in zip(a, b, strict=True)]
-        )
+        return np.array(list(map(_objects_differ, a, b)))
     if a.dtype.kind in "US":
         return np.asarray(a != b)
     if a.dtype.char == "g":  # A long double has bytes of padding.
@@ -164,22 +179,33 @@ def _compared(a: Array, b: Array) -> ArrayDiff:
         return _Comparer(a, b).run()
 
 
+def _stacked(x: Any, keys: Keys) -> Array | None:
+    """Lists as one array, if that converts nothing."""
+    check_depth(keys)
+    if parts_of(x) is None:
+        return comparable(x)
+    rows: list[Any] = [_stacked(row, (*keys, 0)) for row in x] if isinstance(x, SEQUENCES) else []
+    forms = {None if row is None else (row.shape, row.dtype.name) for row in rows}
+    return np.stack(rows) if len(forms) == 1 and None not in forms else None
+
+
 def _pairs(
     a: Any, b: Any, keys: Keys, watch: Callable[[Any], Any]
 ) -> Iterator[tuple[Keys, ArrayDiff]]:
     check_depth(keys)
     left, right = parts_of(a), parts_of(b)
     if left is None and right is None:
-        yield keys, _compared(host_array(a), host_array(b))
+        yield keys, _compared(comparable(a), comparable(b))
     elif isinstance(a, Mapping) != isinstance(b, Mapping):
-        yield (
-            keys,
-            _mismatched(
-                np.empty(()), f"one is a {type(a).__name__}, the other a {type(b).__name__}"
-            ),
-        )
-    elif not isinstance(a, Mapping) and (hasattr(a, "__array__") or hasattr(b, "__array__")):
-        yield keys, _compared(np.asarray(a), np.asarray(b))
+        words = f"one is a {type(a).__name__}, the other a {type(b).__name__}"
+        yield keys, _mismatched(np.empty(()), words)
+    elif (left is None or right is None) and hasattr(a if left is None else b, "__array__"):
+        p, q = _stacked(a, keys), _stacked(b, keys)
+        if p is None or q is None:
+            words = "one is an array, the other has named parts, or parts of mixed shapes or types"
+            yield keys, _mismatched(np.empty(()), words)
+        else:
+            yield keys, _compared(p, q)
     else:
         left, right = left or _listed(a), right or _listed(b)
         for key in watch({**dict.fromkeys(left), **dict.fromkeys(right)}):
@@ -187,17 +213,14 @@ def _pairs(
                 yield from _pairs(left[key], right[key], (*keys, key), iter)
             else:
                 side, value = ("first", left[key]) if key in left else ("second", right[key])
-                yield (*keys, key), _mismatched(host_array(value), f"only the {side} has it")
+                lone = np.empty(()) if parts_of(value) else host_array(value)
+                yield (*keys, key), _mismatched(lone, f"only the {side} has it")
 
 
 def _listed(x: Any) -> Mapping[Any, Any]:
-    return (
-        dict(enumerate(x))
-        if isinstance(x, list | tuple)
-        else {}
-        if isinstance(x, Mapping)
-        else {"": x}
-    )
+    if isinstance(x, SEQUENCES):
+        return dict(enumerate(x))
+    return {} if isinstance(x, Mapping) else {"": x}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -280,15 +303,12 @@ class Diff:
 @ieee_mode
 def diff_values(a: Any, b: Any, watch: Callable[[Any], Any] = iter) -> Diff:
     """Here a string is a value, not a path. `watch` wraps the outermost names, to show progress."""
-    arrays: dict[str, ArrayDiff] = {}
-    for keys, found in _pairs(a, b, (), watch):
-        arrays[repr(keys) if (name := path_name(keys)) in arrays else name] = found
-    return Diff(arrays)
+    return Diff(by_name(dict(_pairs(a, b, (), watch))))
 
 
 def _as_in_a_file(x: Any) -> Any:
     values = flattened(x)
-    return x if () in values else {path_name(keys): value for keys, value in values.items()}
+    return x if () in values else by_name(values)
 
 
 def opened(a: Any, b: Any, **reading: Any) -> tuple[Any, Any]:

@@ -62,8 +62,9 @@ def _taking_arrays(f: Callable[[Any], Any], like: Any) -> Subject:
     def call(x: Array) -> Any:
         if x.ctypes.data % x.itemsize or not x.dtype.isnative:
             raise ValueError("a tensor cannot lie like that")
+        tensor = torch.from_numpy(x if x.dtype.kind == "c" else x.view(f"i{x.itemsize}"))
         return snapshot(
-            f(torch.from_numpy(x.view(f"i{x.itemsize}")).view(like.dtype).to(like.device))
+            f(tensor.view(like.dtype).to(like.device).requires_grad_(like.requires_grad))
         )
 
     return call
@@ -97,7 +98,8 @@ def _changes_the_question(change: Change, f: Subject, x: Array) -> bool:
     if change.kind == "batch":
         plain = (1 + Draws(0).below(4, x.size)).reshape(x.shape).astype(x.dtype)
         return not _is_about_the_same(*change.pair(f, plain), x)
-    probes = (few, -np.ones_like(few)) if x.dtype.kind != "b" else (few,)
+    ones = np.ones_like(few)  # A zero is the least among these, and the greatest among -1s.
+    probes = (few, ones) if x.dtype.kind == "b" else (few, ones, -ones)
     return not all(_is_about_the_same(*change.pair(f, probe), x) for probe in probes)
 
 
@@ -115,8 +117,8 @@ def _shrunk(change: Change, f: Subject, variation: Variation) -> Variation:
         for size in itertools.takewhile(length.__gt__, sizes):
             try:
                 smaller = _shown(change, f, variation.example.take(range(size), axis))
-            except Exception:  # The function need not take another shape.
-                break
+            except Exception:  # The function need not take every shape.
+                continue
             if smaller and not smaller.diff.kinds["mismatched"]:
                 variation = smaller
                 break

@@ -8,20 +8,17 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 from workbench.determinism import DeterministicConfig, NondeterminismError, deterministic
 from workbench.diagnose.differences import diff_values
 from workbench.numerics.inputs import as_count
-from workbench.numerics.nested import Keys, flattened, host_array, path_name
+from workbench.numerics.nested import Keys, check_depth, comparable, parts_of
 
 Result = TypeVar("Result", covariant=True)
 
 
-def snapshot(result: Any) -> Any:
-    """A flat copy, since the next run may write into the same arrays."""
-    copies: dict[Keys, Any] = {
-        k: copy.deepcopy(host_array(v)) for k, v in flattened(result).items()
-    }
-    names = [path_name(keys) for keys in copies]
-    if len(set(names)) < len(names):
-        names = list(map(repr, copies))
-    return copies[()] if () in copies else dict(zip(names, copies.values(), strict=True))
+def snapshot(result: Any, keys: Keys = ()) -> Any:
+    """A copy in dicts and arrays, since the next run may write into the same arrays."""
+    check_depth(keys)
+    if (parts := parts_of(result)) is None:
+        return copy.deepcopy(comparable(result))
+    return {key: snapshot(part, (*keys, key)) for key, part in parts.items()}
 
 
 def verify_deterministic(

@@ -4,11 +4,20 @@ import functools
 import importlib.util
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from workbench.files.binary import Reader
-from workbench.numerics.nested import flattened, host_array, path_name
+from workbench.files.binary import Reader, UnreadableTypeError
+from workbench.numerics.formats import Array
+from workbench.numerics.nested import by_name, comparable, flattened
+
+
+def _read(value: Any) -> Array:
+    try:
+        return comparable(value)
+    except TypeError as error:
+        raise UnreadableTypeError(str(error)) from None
 
 
 def open_torch(path: Path, stated: np.dtype | None) -> dict[str, Reader]:
@@ -27,6 +36,5 @@ def open_torch(path: Path, stated: np.dtype | None) -> dict[str, Reader]:
             f" code; save a state_dict, or .safetensors ({type(error).__name__})"
         ) from None
     values = flattened(contents)
-    return {
-        path_name(keys) or path.stem: functools.partial(host_array, values[keys]) for keys in values
-    }
+    named = {path.stem: contents} if () in values else by_name(values)
+    return {name: functools.partial(_read, value) for name, value in named.items()}

@@ -1,10 +1,15 @@
 """Results and checkpoints of any shape, as flat tables of arrays on the host."""
 
 import dataclasses
+import datetime
+import enum
 import numbers
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Final
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Set
+from pathlib import PurePath
+from types import NoneType, SimpleNamespace
+from typing import Any, Final, TypeVar
 
 import numpy as np
 
@@ -14,39 +19,94 @@ from workbench.numerics.inputs import as_array
 DEEPEST: Final = 100
 MOST_VALUES: Final = 1_000_000
 
+SEQUENCES: Final = (list, tuple, deque)
+_PLAIN: Final = (
+    *(NoneType, str, bytes, bytearray, numbers.Rational, range, enum.Enum, type, np.dtype),
+    *(PurePath, datetime.date, datetime.timedelta),
+)
+
 Keys = tuple[Any, ...]
+Value = TypeVar("Value")
+
+
+def _is_torch(x: Any, *names: str) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and any(isinstance(x, getattr(torch, name)) for name in names)
 
 
 def host_array(x: Any) -> Array:
     """Any value as an array, from a GPU if need be. What is no number is held as one object."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(x, torch.Tensor):
-        x = (x.int_repr() if x.is_quantized else x.detach().to_dense()).cpu()
-        is_foreign = x.is_floating_point() and x.dtype != torch.float16 and x.element_size() <= 2
+    if _is_torch(x, "Tensor"):
+        if x.is_meta:
+            raise TypeError("a meta tensor has no values")
+        if x.is_quantized or x.is_nested:
+            raise TypeError(
+                "a quantized or nested tensor is not one array; dequantize or unbind it"
+            )
+        if str(x.layout) != "torch.strided":  # Making it dense would add, and lose a zero's sign.
+            raise TypeError(f"the tensor's layout is {x.layout}; convert it with .to_dense()")
+        x = x.detach().cpu()
+        is_foreign = x.is_floating_point() and str(x.dtype) != "torch.float16" and x.itemsize <= 2
         return as_array(x) if is_foreign else np.asarray(x.numpy(force=True))
     if hasattr(x, "__cuda_array_interface__"):
         return np.asarray(x.get() if hasattr(x, "get") else x.copy_to_host())
     if isinstance(x, np.ma.MaskedArray):
         return as_array(x)
-    if hasattr(x, "__array__") or isinstance(x, numbers.Number) or _is_numbers(x):
+    if hasattr(x, "__array__") or isinstance(x, numbers.Number):
         return np.asarray(x)
+    if _is_numbers(x):
+        array = np.asarray(x)  # NumPy rounds integers to floats if no one integer type has them.
+        return np.array(x, object) if isinstance(x[0], int) and array.dtype.kind == "f" else array
     (holder := np.empty((), object))[()] = x
     return holder
 
 
+def is_plain(x: Any) -> bool:
+    """Whether `==` tells all that there is to it. It does not for a float, or what may hide one."""
+    if isinstance(x, Set):
+        return all(map(is_plain, x))
+    if isinstance(x, (*SEQUENCES, Mapping)):
+        return not len(x)
+    return isinstance(x, _PLAIN) or _is_torch(x, "dtype", "device", "qscheme")
+
+
+def comparable(x: Any) -> Array:
+    """`host_array`, if that keeps everything that could differ."""
+    name = type(x).__name__
+    if hasattr(x, "__array__") and hasattr(x, "columns"):
+        raise TypeError(f"a {name}'s names and types would be lost; pass a dict of its columns")
+    array = host_array(x)
+    if array.dtype.hasobject and not array.ndim and array[()] is x and not is_plain(x):
+        raise TypeError(f"a {name} cannot be compared by bits; pass its arrays, as in a dict")
+    return array
+
+
 def _is_numbers(x: Any) -> bool:
     """A list that is one array: numbers of one type."""
-    is_flat = isinstance(x, list | tuple) and len({*map(type, x)}) == 1
-    return is_flat and not hasattr(x, "_fields") and isinstance(x[0], numbers.Number | np.generic)
+    if not isinstance(x, SEQUENCES) or hasattr(x, "_fields") or len({*map(type, x)}) != 1:
+        return False
+    return isinstance(x[0], numbers.Number | np.generic) and not isinstance(x[0], np.void)
+
+
+def _quantized_parts(x: Any) -> dict[str, Any]:
+    if "per_tensor" in str(x.qscheme()):
+        return {"integers": x.int_repr(), "scale": x.q_scale(), "zero_point": x.q_zero_point()}
+    parts = {"integers": x.int_repr(), "scale": x.q_per_channel_scales()}
+    return parts | {"zero_point": x.q_per_channel_zero_points(), "axis": x.q_per_channel_axis()}
 
 
 def parts_of(x: Any) -> Mapping[Any, Any] | None:
     """What a container holds. None for anything else, or for an empty one."""
     if dataclasses.is_dataclass(x) and not isinstance(x, type):
         return {field.name: getattr(x, field.name) for field in dataclasses.fields(x)} or None
-    if isinstance(x, list | tuple) and not _is_numbers(x):
+    if isinstance(x, SEQUENCES) and not _is_numbers(x):
         keys: Iterable[Any] = getattr(x, "_fields", range(len(x)))
         return dict(zip(keys, x, strict=True)) or None
+    if isinstance(x, np.ndarray | np.void) and x.dtype.names:
+        return {name: x[name] for name in x.dtype.names}
+    if _is_torch(x, "Tensor") and x.is_quantized:
+        return _quantized_parts(x)
+    x = vars(x) if isinstance(x, SimpleNamespace) else x
     return x if isinstance(x, Mapping) and len(x) else None
 
 
@@ -72,6 +132,11 @@ def flattened(x: Any) -> dict[Keys, Any]:
     return found
 
 
-def path_name(keys: Keys) -> str:
-    """With slashes, since the names in a model already have dots."""
-    return "/".join(map(str, keys))
+def by_name(values: Mapping[Keys, Value]) -> dict[str, Value]:
+    """Join keys with slashes, since a model's names have dots. Spell out those that would clash."""
+    names = {keys: "/".join(map(str, keys)) for keys in values}
+    uses = Counter(names.values())
+    named = {name if uses[name] == 1 else repr(keys): values[keys] for keys, name in names.items()}
+    if len(named) < len(values):
+        raise ValueError("two of the keys cannot be told apart by name; rename one")
+    return named
