@@ -1,5 +1,6 @@
 """`reveal`, on real libraries and on planted orders."""
 
+import itertools
 import json
 import math
 import random
@@ -160,6 +161,7 @@ def test_each_additions_format():
     for f, dtype in (
         (lambda x: x.sum(dtype="f4") * 0.1, "float64"),
         (lambda x: x.astype("f2").sum(), "float32"),
+        (lambda x: x.astype("f2").sum(), "float64"),
     ):
         assert_replays(wb.reveal(f, 200, dtype), f, 200, dtype)
 
@@ -196,6 +198,103 @@ def test_a_sum_in_arrival_order():
         return sum(rng.sample([part.sum() for part in np.split(x, 4)], 4))
 
     assert wb.reveal(arriving, 1000).verdict == "nondeterministic"
+
+
+@pytest.mark.parametrize(
+    ("f", "dtype"),
+    [
+        (lambda x: (x * 3).sum(), "float32"),
+        (lambda x: (x * 3).sum() / 3, "float64"),
+        (lambda x: (x / 100).sum(), "float16"),
+        # A power of two shows only where a term underflows or overflows.
+        (lambda x: (x / 16).sum(), "float16"),
+        (lambda x: (x / 16).sum(), "float32"),
+        (lambda x: (x * 2).sum(), "float32"),
+    ],
+)
+def test_scaling_first_is_neither_compensation_nor_scaling_last(f, dtype):
+    found = wb.reveal(f, 200, dtype)
+    assert (found.verdict, "scale" in found.words) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("f", "dtype"),
+    [
+        (lambda x: x.sum() / 2.7, "float32"),
+        (lambda x: x.sum() / math.pi, "float64"),
+        (lambda x: x.sum() / -0.3, "float32"),
+        (lambda x: x.sum() / math.sqrt(200), "float16"),
+        (lambda x: x.sum() * 3, "float16"),
+        (lambda x: x.sum() * 1000, "float16"),
+    ],
+)
+def test_scaling_last(f, dtype):
+    found = wb.reveal(f, 200, dtype)
+    assert (found.verdict, found.order) == ("verified", orders.numpy_sum(200))
+    with np.errstate(over="ignore"):
+        assert_replays(found, f, 200, dtype)
+
+
+def test_wide_compensation_shows_through_a_narrow_result():
+    found = wb.reveal(lambda x: kahan(x.astype("f8")).astype(x.dtype), 50, "bfloat16")
+    assert found.verdict == "compensated"
+
+
+def test_flushing_subnormals_does_not_hide_the_order():
+    found = wb.reveal(lambda x: np.where(np.abs(x) < 2.0**-126, 0, x).sum(), 200)
+    assert (found.verdict, found.order) == ("verified", orders.numpy_sum(200))
+
+
+def wide_fold(x):
+    return x.cumsum(dtype="f8")[-1]
+
+
+@pytest.mark.parametrize(
+    ("f", "n", "verdict"),
+    [
+        (wide_fold, 8192, "exact"),
+        (wide_fold, 8200, "unknown"),
+        (lambda x: np.float32(wide_fold(x[::-1])), 9000, "unknown"),
+        (lambda x: np.float16(wide_fold(x)), 17_000, "unknown"),
+        (lambda x: np.float16(x.reshape(-1, 8).sum(0, dtype="f8").sum()), 17_000, "unknown"),
+        (lambda x: x.sum(dtype="f8"), 20_000, "unknown"),
+        (math.fsum, 17_000, "exact"),
+    ],
+)
+def test_float64_adds_float16_exactly_only_below_2_to_the_29(f, n, verdict):
+    assert wb.reveal(f, n, "float16").verdict == verdict
+
+
+def twice_compensated(x):
+    totals = [0.0, 0.0, 0.0]
+    for value in x.tolist():
+        for level, total in enumerate(totals):
+            totals[level] = total + value
+            value = math.fsum([total, value, -totals[level]])
+    return math.fsum(totals)
+
+
+@pytest.mark.parametrize("f", [twice_compensated, lambda x: np.float16(wide_fold(x))])
+def test_nearly_exact_is_not_exact(f):
+    assert wb.reveal(f, 60).verdict == "unknown"
+
+
+@pytest.mark.parametrize("whole_tree", [True, False])
+def test_one_call_in_another_order_is_noticed(whole_tree):
+    def racing_at(moment):
+        calls, changed = itertools.count(), []
+
+        def f(x):
+            usual, other = x.sum(), x[::-1].cumsum()[-1]
+            if next(calls) != moment or usual == other:
+                return usual
+            changed.append(moment)
+            return other
+
+        return wb.reveal(f, 40, whole_tree=whole_tree), changed
+
+    raced = [racing_at(moment) for moment in range(0, racing_at(-1)[0].calls, 11)]
+    assert {found.verdict for found, changed in raced if changed} == {"nondeterministic"}
 
 
 @pytest.mark.parametrize(

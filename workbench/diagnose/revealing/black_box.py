@@ -1,7 +1,8 @@
 """The function under study: every call of it goes through here, and is counted."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 import numpy as np
@@ -21,6 +22,14 @@ class Settled(Undecided):
     """No other approach would do better."""
 
 
+class Varies(Exception):
+    """The same input gave different bits. It never leaves `reveal`."""
+
+
+def same(a: float, b: float) -> bool:
+    return (a == b and math.copysign(1, a) == math.copysign(1, b)) or (a != a and b != b)
+
+
 class BlackBox:
     def __init__(
         self,
@@ -35,6 +44,8 @@ class BlackBox:
         self.result: Format | None = None  # None while it returns Python floats.
         self._f, self._budget = f, budget
         self._bar: Any = None
+        self._results: list[float] = []
+        self._expected: Iterator[float] = iter(())
         self._patience = _QUIET_SECONDS if progress else float("inf")
         # Always the same memory, since alignment can change an order.
         self._buffers = [placed(np.zeros(n, source.dtype)) for _ in range(operands)]
@@ -43,16 +54,27 @@ class BlackBox:
     def calls_left(self) -> int:
         return self._budget - self.calls
 
-    def __call__(self, x: Array, y: Array | None = None) -> float:
-        self._buffers[0][...] = x
-        return self._call(y)
-
     def sparse(self, *entries: tuple[Any, Any], y: Array | None = None) -> float:
         """With these places and values, the later over the earlier, and zeros elsewhere."""
         self._buffers[0].view(np.uint8).fill(0)
         for places, values in entries:
             self._buffers[0][places] = values
-        return self._call(y)
+        result = self._call(y)
+        if not same(result, next(self._expected, result)):
+            raise Varies
+        self._results.append(result)
+        self._last = entries, y
+        return result
+
+    def again(self) -> None:
+        """The last call once more, which must give the same bits."""
+        entries, y = self._last
+        if not same(self._results[-1], self.sparse(*entries, y=y)):
+            raise Varies
+
+    def rewind(self) -> None:
+        """The calls so far are about to be made again, and must give the same bits."""
+        self._expected, self._results = iter(self._results), []
 
     def _call(self, y: Array | None) -> float:
         if not self.calls_left:

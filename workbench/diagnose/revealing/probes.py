@@ -18,7 +18,10 @@ from workbench.numerics.seeds import Draws
 from workbench.orders import Order, trees
 
 WIDTHS: Final = (BFLOAT16, FLOAT16, FLOAT32, FLOAT64)
-NOT_A_TREE: Final = "its results fit no tree of rounded additions"
+NOT_A_TREE: Final = (
+    "its results fit no tree of rounded additions that can be probed; it may scale or sort its "
+    "values first, compensate, or add in a much wider format"
+)
 
 
 class Prober:
@@ -29,6 +32,8 @@ class Prober:
             self._huge, unit, self.is_narrow = 1.5 * 2.0**15, 2.0**-24, True
         self._top = self._huge / 1.5
         self.scale = box.sparse((0, self._top)) / self._top
+        if math.isinf(self.scale):
+            self.scale = box.sparse((0, 1.0))
         if not (math.isfinite(self.scale) and self.scale) or box.sparse() != 0:
             raise Undecided("it is no sum: zeros must give 0, and one value a multiple of itself")
         if self.is_narrow:
@@ -123,6 +128,7 @@ class Prober:
             witness = some_leaf[children[rows[batch], 1 - sides[batch]]]
             result = self.box.sparse((a, huge), (b, -huge), (witness, self._unit))
             if not abs(result / self.scale / self._unit - len(batch)) < 0.5:
+                self.box.again()
                 return 0
             checked += len(batch)
         return checked / len(rows)
@@ -131,7 +137,8 @@ class Prober:
         """For each addition but the last, the place in WIDTHS of what its result is rounded to."""
         n, children = order.n, order.children.tolist()
         some_leaf, found = leaves[_a_leaf_of_each(order)].tolist(), np.zeros(n - 1, np.int8)
-        place = WIDTHS.index(self.box.source)
+        # In a narrow range, the tree could not have been probed if it were added in float64.
+        place = min(WIDTHS.index(self.box.source), 2 if self.is_narrow else 3)
         for pair in children:
             for node, sibling in (pair, pair[::-1]):
                 if node >= n:
@@ -159,7 +166,7 @@ class Prober:
                 == ulp * self.scale
             ):
                 raise Settled(f"it adds in a long double of {bits} bits, which cannot be replayed")
-        raise Undecided("an accumulator is not float16, bfloat16, float32 or float64")
+        raise Undecided("it scales its values first, or adds in a format of some other precision")
 
     def fused(self, order: Order, leaves: Array) -> Array:
         """For each leaf, whether its product reaches its addition unrounded."""
@@ -173,6 +180,7 @@ class Prober:
             found[leaf] = (
                 self.box.sparse((leaves[leaf], factor), (some_leaf[sibling], -rounded), y=y) != 0
             )
+            self.box.again()  # No other probe would contradict this one.
             y[leaves[leaf]] = 1
         return found
 

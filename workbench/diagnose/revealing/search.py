@@ -1,5 +1,6 @@
 """From repeatability to a verdict, with the cheap questions first."""
 
+import contextlib
 import dataclasses
 import inspect
 import math
@@ -10,14 +11,14 @@ import numpy as np
 
 from workbench.diagnose import compensated
 from workbench.diagnose.explanation import explain
-from workbench.diagnose.revealing.black_box import BlackBox, Settled, Undecided
+from workbench.diagnose.revealing.black_box import BlackBox, Settled, Undecided, Varies, same
 from workbench.diagnose.revealing.model import Model
 from workbench.diagnose.revealing.probes import NOT_A_TREE, WIDTHS, Prober
 from workbench.diagnose.revealing.revelation import Revelation
-from workbench.diagnose.revealing.trials import Trials, completed, same
+from workbench.diagnose.revealing.trials import EXACT_UP_TO, Trials, completed
 from workbench.diagnose.revealing.wording import described
 from workbench.numerics.float_mode import ieee_mode
-from workbench.numerics.formats import FLOAT16, Array, FormatLike, float_format
+from workbench.numerics.formats import FLOAT16, FLOAT64, Array, FormatLike, float_format
 from workbench.numerics.inputs import as_count
 from workbench.numerics.rounding import convert
 from workbench.numerics.seeds import Draws
@@ -31,19 +32,25 @@ _SAMPLE: Final = 12
 class _Search:
     def __init__(self, box: BlackBox) -> None:
         self._box, self._everything = box, np.arange(box.n)
-        self._trials = Trials(box, box.source is FLOAT16, seed=2)
 
-    def is_repeatable(self) -> bool:
+    def run(self, is_whole: bool) -> tuple[str, Model, str]:
+        """The verdict, the model, and a note. The same results always lead to the same calls."""
+        self._repeat(seed=2)
+        verdict, model, note = self._identified(is_whole)
+        is_positive = same(self._box.sparse((self._everything, -0.0)), float(model.finished(0.0)))
+        self._repeat(seed=5)
+        return verdict, dataclasses.replace(model, starts_at_zero=is_positive), note
+
+    def _repeat(self, seed: int) -> None:
+        trials = Trials(self._box, self._box.source is FLOAT16, seed)
         for kind in (1, 2, 3, 2, 3, 4):
-            first = self._trials.at(self._everything, kind)
-            if not all(same(self._trials.run(*first[:3]).result, first.result) for _ in range(3)):
-                return False
-        return True
+            trials.at(self._everything, kind)
+            self._box.again()
+            self._box.again()
 
-    def run(self, is_whole: bool) -> tuple[str, Model | None, str]:
-        """The verdict, the model, and a note."""
+    def _identified(self, is_whole: bool) -> tuple[str, Model, str]:
         box, prober = self._box, Prober(self._box)
-        self._trials = trials = Trials(box, prober.is_narrow, seed=3)
+        trials = Trials(box, prober.is_narrow, seed=3, scale=prober.scale)
         sample = np.sort(Draws(4).permutation(box.n)[:_SAMPLE])
         for leaf in sample.tolist():
             if not same(box.sparse((leaf, 2.0**10)), box.sparse((0, 2.0**10))):
@@ -51,25 +58,34 @@ class _Search:
                     "it weighs its elements differently; for a dot product, take both operands"
                 )
         fresh = trials.among(self._everything, 48 if box.n > WHOLE_UP_TO else 120)
-        if box.n > 2 and (
-            model := self._without_tree("exact", prober, trials.hard(sample) + fresh)
-        ):
-            return "exact", model, ""
+        hard = trials.hard(sample)
+        fresh += hard + trials.towering(self._everything)
+        if box.n > 2 and (model := self._without_tree("exact", prober, hard + fresh)):
+            # A lost bit may show only on inputs that are made for the order.
+            doubt = prober.is_narrow and box.n > EXACT_UP_TO
+            return "exact", model, "float64 additions in an unusual order could pass too" * doubt
         try:
             # A few leaves show cheaply whether it is a tree at all, and how far it can count.
-            small = self._probed(prober, sample, trials.among(sample, 60) + trials.hard(sample))
+            small = self._probed(prober, sample, trials.among(sample, 60) + hard)
             prober.narrow_to(*(WIDTHS[place] for place in small.widths))
         except Settled:
             raise
         except Undecided:
-            if self._is_compensated(sample):
-                known = (self._without_tree(name, prober, fresh) for name in compensated.NAMES)
-                return "compensated", next(filter(None, known), None), ""
+            # Only a replay tells compensation from a wider format or from scaled terms.
+            for name in compensated.NAMES:
+                model = self._without_tree(name, prober, fresh)
+                # Within the range of float16, plain float64 additions give the same bits.
+                if model and not (prober.is_narrow and WIDTHS[model.widths[0]] is FLOAT64):
+                    return "compensated", model, ""
             if prober.capacity:
                 raise
         if not is_whole and box.operands == 1 and (found := self._from_catalogue(prober, fresh)):
             return "consistent", *found
-        return "verified", self._probed(prober, self._everything, fresh), ""
+        model = self._probed(prober, self._everything, fresh)
+        # One stray result can bend a tree in a way that no trial shows.
+        if box.n > 2 and model.order and not prober.confirms(model.order, box.n):
+            raise Undecided(NOT_A_TREE)
+        return "verified", model, ""
 
     def _without_tree(self, method: str, prober: Prober, trials: list[Any]) -> Model | None:
         box = self._box
@@ -84,25 +100,6 @@ class _Search:
         if (model := completed(sketch, prober, leaves, trials)) is None:
             raise Undecided(NOT_A_TREE)
         return model
-
-    def _is_compensated(self, sample: Array) -> bool:
-        """Two small values add up to an ulp of a large one. A tree keeps them only side by side."""
-        box, kept = self._box, 0
-        small = 0.75 * 2.0 ** (10 - box.source.precision)
-        triples = [sample[Draws(seed).permutation(len(sample))[:3]] for seed in range(8)]
-        for triple in triples if box.n > 2 else ():
-            results = (box.sparse((triple, small), (large, 2.0**10)) for large in triple)
-            kept += all(abs(result) > abs(box.sparse((0, 2.0**10))) for result in results)
-        return kept >= 6 and self._minds_the_order(sample)
-
-    def _minds_the_order(self, sample: Array) -> bool:
-        """A function that sorts its input can pass for compensated, but does not."""
-        trials = self._trials.hard(sample) + [self._trials.at(sample, 3 + k % 3) for k in range(24)]
-        return any(
-            not same(self._box.sparse((np.roll(each.places[::-1], 1), each.x)), each.result)
-            for each in trials
-            if each.y is None
-        )
 
     def _from_catalogue(self, prober: Prober, fresh: list[Any]) -> tuple[Model, str] | None:
         box, dense = self._box, [fresh[k] for k in (5, 3, 2, 1, 0, 11)]
@@ -135,22 +132,17 @@ def _operands(f: Callable[..., Any]) -> int:
 
 
 def _revealed(box: BlackBox, is_whole: bool) -> tuple[str, Model | None, str]:
-    search, varies = _Search(box), ("nondeterministic", None, "the same input gave different bits")
     try:
-        if not search.is_repeatable():
-            return varies
         try:
-            verdict, model, note = search.run(is_whole)
-        except Settled:
-            raise
+            return _Search(box).run(is_whole)
         except Undecided as reason:
-            verdict, model, note = "unknown", None, str(reason)
-        if model:
-            is_positive = same(box(np.full(box.n, -0.0)), float(model.finished(0.0)))
-            model = dataclasses.replace(model, starts_at_zero=is_positive)
-        return (verdict, model, note) if search.is_repeatable() else varies
-    except Settled as reason:
-        return "unknown", None, str(reason)
+            # Any earlier result may be the stray one that spoiled the search, so repeat them all.
+            box.rewind()
+            with contextlib.suppress(Undecided):
+                _Search(box).run(is_whole)
+            return "unknown", None, str(reason)
+    except Varies:
+        return "nondeterministic", None, "the same input gave different bits"
 
 
 @ieee_mode
@@ -186,5 +178,5 @@ def reveal(
             )
     finally:
         box.close()
-    words = described(model) if model else "a compensated sum of some other kind" * (not note)
+    words = described(model) if model else ""
     return Revelation(verdict, "; ".join(filter(None, (words, note))), box.calls, model)

@@ -1,5 +1,6 @@
 """Fresh inputs, on which a model must give the function's bits."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -8,15 +9,16 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from workbench.diagnose.revealing.black_box import BlackBox
+from workbench.diagnose.revealing.black_box import BlackBox, same
 from workbench.diagnose.revealing.model import Model, Scaling
 from workbench.diagnose.revealing.probes import WIDTHS, Prober
 from workbench.numerics.bits import short_decimal
-from workbench.numerics.formats import FLOAT32, FLOAT64, Array
+from workbench.numerics.formats import FLOAT16, FLOAT32, FLOAT64, Array
 from workbench.numerics.rounding import convert
 from workbench.numerics.seeds import Draws
 
 _KINDS: Final = 6
+EXACT_UP_TO: Final = 8192  # So many float16 values always add up exactly in float64.
 
 
 class Trial(NamedTuple):
@@ -28,13 +30,10 @@ class Trial(NamedTuple):
     result: float
 
 
-def same(a: float, b: float) -> bool:
-    return (a == b and math.copysign(1, a) == math.copysign(1, b)) or (a != a and b != b)
-
-
 class Trials:
-    def __init__(self, box: BlackBox, is_narrow: bool, seed: int) -> None:
+    def __init__(self, box: BlackBox, is_narrow: bool, seed: int, scale: float = 1) -> None:
         self._box, self._is_narrow, self._draws = box, is_narrow, Draws(seed)
+        self._scale = abs(scale)
 
     def _values(self, count: int, kind: int) -> Array:
         """Of one sign, of both, and then cancelling over wider and wider ranges."""
@@ -48,6 +47,7 @@ class Trials:
             return convert(np.concatenate([climb, descent, [0] * (count % 2)]), self._box.source)
         # In float16, all of one sign must not overflow.
         top = 14 - (count.bit_length() + 1) // (1 if kind == 0 else 2) if self._is_narrow else 0
+        top -= math.ceil(math.log2(max(self._scale, 1)))
         reach = (0, 3, 8, 14, 20, 26)[kind] if self._is_narrow else (0, 3, 8, 20, 45, 100)[kind]
         signs = 1 - 2 * draws.below(2, count) * (kind > 0)
         exponents = (top - draws.below(reach + 1, count)).astype(np.int32)
@@ -68,7 +68,9 @@ class Trials:
         whole = None
         if y is not None:
             (whole := np.ones(self._box.n, y.dtype))[places] = y
-        return Trial(places, x, y, self._box.sparse((places, x), y=whole))
+        result = self._box.sparse((places, x), y=whole)
+        self._box.again()
+        return Trial(places, x, y, result)
 
     def among(self, leaves: Array, count: int) -> list[Trial]:
         """Half on all these leaves, and half on a few, where no error can hide behind a larger."""
@@ -79,23 +81,49 @@ class Trials:
         return found
 
     def hard(self, leaves: Array) -> list[Trial]:
-        """Sums that only an exact method gets right, whatever its order."""
+        """Sums that tell exact, compensated and plain apart, and sums at both ends of the range."""
+        source, found = self._box.source, []
         top, step = (2.0**15, 2.0**-13) if self._is_narrow else (2.0**120, 2.0**-60)
-        ulp = 2.0**-self._box.source.precision
-        patterns = (
+        ladder = top * step ** np.arange(4)
+        patterns = [
             [top, top * step, top * step**3, -top, -top * step],
-            [top, top * ulp, top * step**3],
-        )
-        found = [
-            self.run(
-                leaves[self._draws.permutation(len(leaves))[: len(pattern)]],
-                convert(np.array(pattern), self._box.source),
-            )
-            for pattern in patterns
-            for _ in range(12)
-            if len(pattern) <= len(leaves)
-        ]
+            [top, top * 2.0**-source.precision, top * step**3],
+            [*ladder, *-ladder, 2.0 ** (source.min_exponent * 3 // 4)],
+            [source.largest, -source.largest, 1][: len(leaves)],
+            # Compensation gathers what plain additions drop, however wide they are.
+            *([top, -top, *[0.75 * top / 2**bits] * (len(leaves) - 2)] for bits in (24, 53)),
+        ] * 12
+        # Scaling by a power of two gives other bits first than last only if a term is subnormal.
+        for each in filter(source.holds, WIDTHS):
+            least = 2.0**each.min_exponent / min(self._scale, 1)
+            if self._box.sparse((0, least / 2)):  # A model cannot flush to zero.
+                patterns += [[*least * self._draws.uniform(len(leaves)) / 2**k] for k in range(8)]
+        for pattern in patterns:
+            places = leaves[self._draws.permutation(len(leaves))[: len(pattern)]]
+            # Some functions, such as math.fsum, refuse terms that have overflowed.
+            with contextlib.suppress(ValueError, OverflowError):
+                if len(pattern) == len(places):
+                    found.append(self.run(places, convert(np.array(pattern), source)))
         return found
+
+    def towering(self, leaves: Array) -> list[Trial]:
+        """Partial sums so large that even float64 drops the smallest float16 from them."""
+        n, least, inputs = len(leaves), 2.0**-24, []
+        if not self._is_narrow or n <= EXACT_UP_TO:
+            return []
+        for tail in range(2, 6):  # With one of these the rest add up to a tie in float32.
+            x = np.where(np.arange(n) < tail, least, FLOAT16.largest)
+            inputs += [convert(each, self._box.source) for each in (x, x[::-1])]
+        for _ in range(48):  # Two roundings differ from one only now and then.
+            x = np.where(self._draws.below(64, n), FLOAT16.largest, least)
+            inputs.append(convert(x, self._box.source))
+        for run in (n // 2, *(1 << k for k in range(8))):  # Signs by halves, and by lanes.
+            x, is_up = np.zeros(n), np.arange(1, n - 1) // run % 2 == 0
+            ups, downs = 1 + np.flatnonzero(is_up), 1 + np.flatnonzero(~is_up)
+            x[ups[: len(downs)]], x[downs[: len(ups)]] = FLOAT16.largest, -FLOAT16.largest
+            x[[0, -1]] = least
+            inputs.append(convert(x, self._box.source))
+        return [self.run(leaves, x) for x in inputs]
 
 
 def _spread(trial: Trial, leaves: Array, operands: int) -> tuple[Array, Array | None]:
@@ -123,6 +151,15 @@ def _scalings(scale: float, n: int) -> Iterator[Scaling | None]:
             float(f"{scale:.3g}"),
         ):
             yield Scaling(False, factor, found)
+    for found in (FLOAT32, FLOAT64, *WIDTHS[:2]):
+        # The scale is a rounded reciprocal, so its own reciprocal may be off by an ulp or two.
+        near = convert(np.array([1 / scale]), found)
+        around = (
+            near.view(found.unsigned) + np.array([0, 1, -1, 2, -2]).astype(found.unsigned)
+        ).view(found.dtype)
+        for divisor in (float(f"{1 / scale:.3g}"), math.sqrt(n), *map(float, around)):
+            if abs(divisor * scale - 1) < 0.01:
+                yield Scaling(True, divisor, found)
 
 
 def completed(sketch: Model, prober: Prober, leaves: Array, trials: list[Trial]) -> Model | None:
