@@ -28,12 +28,16 @@ benchmark: .venv/installed-benchmark
 	$(BIN)/python -m benchmarks.emulator
 	$(BIN)/python -m benchmarks.tokens
 	$(BIN)/python -m benchmarks.diagnosis
+	$(BIN)/python -m benchmarks.distributed
 
 # Dependency groups need pip 25.1.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --editable ".[cuda,test]"
+	$(BIN)/python -m pip install --quiet --editable ".[cuda,dask,mpi,test]"
+	@# Only a CPU build of torch, if one is at hand: the default one is gigabytes.
+	@$(BIN)/python -m pip install --quiet "torch==2.13.0+cpu" 2>/dev/null || \
+		echo "No CPU build of torch is at hand, so its tests will skip. See docs/architecture.md."
 	touch $@
 
 .venv/installed-%: .venv/installed

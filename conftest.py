@@ -3,7 +3,33 @@ import pytest
 from workbench.backends import cuda
 from workbench.backends.emulator.compiler import has_numba_cuda
 
-GPU_TESTS = {"test_backends.py", "test_gpu_path.py", "test_kernels.py", "test_stores.py"}
+GPU_TESTS = {
+    "test_backends.py",
+    "test_distributed.py",
+    "test_gpu_path.py",
+    "test_kernels.py",
+    "test_stores.py",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail what skips, but for GPU tests")
+
+
+def _forbid_skipping(report, node):
+    if report.skipped and node.config.option.no_skips and not node.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"may not skip here: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _forbid_skipping((yield), item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _forbid_skipping((yield), collector)
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -33,6 +33,7 @@ from workbench.numerics.operations import Op
 from workbench.orders import Order
 from workbench.reduction import ExactSum, dot, exact_sum, norm, reduce
 from workbench.shards import Shard, fold_ranks, shard_plan
+from workbench.shards.distributed import allreduce, allreduce_exact_sum, ddp_hook
 
 __version__ = "0.1.0"
 
@@ -51,10 +52,13 @@ __all__ = [
     "Revelation",
     "Shard",
     "StrictOrderIterator",
+    "allreduce",
+    "allreduce_exact_sum",
     "capabilities",
     "check_invariance",
     "compare",
     "data",
+    "ddp_hook",
     "deterministic",
     "diff",
     "dot",

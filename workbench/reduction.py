@@ -5,7 +5,7 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from workbench.backends import cpu
+from workbench.backends import chunked, cpu
 from workbench.backends.choice import choose
 from workbench.backends.device import reductions as kernels
 from workbench.backends.device.inputs import Data, kept_shape
@@ -122,11 +122,17 @@ def exact_sum(
     backend: str = "auto",
     workers: int | None = None,
 ) -> Any:
-    """The true sum of `x`, rounded once to `dtype`, by default the format of `x`."""
-    device, [values] = choose(backend, [x], workers)
+    """The true sum of `x`, rounded once to `dtype`, by default the format of `x`.
+
+    A Dask array, bare or inside an xarray one, is summed chunk by chunk on Dask's scheduler.
+    """
+    lazy = chunked.dask_array_in(x) if backend in ("auto", "cpu") else None
+    device, [values] = choose(backend, [x], workers) if lazy is None else (None, [lazy])
     source = float_format(values.dtype, "an exact sum")
     result = source if dtype is None else float_format(dtype, "an exact sum")
     axes = _axes(values, axis)
+    if lazy is not None:
+        return chunked.exact_sum(lazy, axes, result)[()]
     if not values.size:
         return _of_nothing(Op.SUM, values, axes, result)[()]
     if device is not None:

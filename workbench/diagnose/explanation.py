@@ -9,6 +9,8 @@ import numpy as np
 
 from workbench.backends import cpu
 from workbench.diagnose.bounds import could_be_rounding
+from workbench.diagnose.collective_search import explain_collective
+from workbench.diagnose.judgements import judgement, listed
 from workbench.diagnose.methods import SCALINGS, Method, scaled, unscaled_methods
 from workbench.numerics.bits import short_decimal, ulps, with_bits
 from workbench.numerics.float_mode import ieee_mode
@@ -19,7 +21,6 @@ from workbench.orders.difference import Difference, difference_of
 from workbench.orders.trees import MAX_LEAVES
 from workbench.words import counted
 
-_LISTED: Final = 5
 _NEIGHBOURS: Final = 8
 _CONTROLS: Final = 64
 _SLOW_FROM: Final = 500_000
@@ -58,23 +59,10 @@ class Explanation:
 
     @property
     def judgement(self) -> str:
-        if self.matches:
-            odds = (
-                "under 1%"
-                if self.chance < 0.01
-                else "over 99%"
-                if self.chance > 0.99
-                else f"about {self.chance:.0%}"
-            )
-            advice = " Give more inputs and results to narrow it down." * (self.chance >= 0.01)
-            return f"The chance of a match by accident is {odds}.{advice}"
-        if self.verdict == "bug":
-            return "No order at all can be that far from the exact sum: this is not rounding."
-        return "Some other order could be that far from the exact sum, so it may be rounding."
+        return judgement(self.verdict, self.chance, "more inputs and results")
 
     def __repr__(self) -> str:
-        lines = [self.summary, *(f"  {each}" for each in self.matches[:_LISTED])]
-        lines += [f"  and {len(self.matches) - _LISTED:,} more"] * (len(self.matches) > _LISTED)
+        lines = [self.summary, *listed(self.matches)]
         if len(self.cases) == 1 and math.isfinite(self.result) and math.isfinite(self.exact):
             distance = counted(ulps(self.result, self.exact), "ulp")
             exact = f"{'mean' if self.is_mean else 'sum'}, {short_decimal(self.exact)}"
@@ -178,14 +166,22 @@ def _verdict(cases: list[Case]) -> str:
     return "rounding" if any(as_sum_or_mean) else "bug"
 
 
+def _exact(x: Array, wanted: Any, matches: list[Method]) -> tuple[Any, bool]:
+    """The exact sum or mean, whichever the result is meant to be, and whether it is the mean."""
+    true_sum, target = (
+        cpu.exact_total(convert(x, Format.of(x.dtype)), None),
+        Format.of(wanted.dtype),
+    )
+    if true_sum.is_finite and math.isfinite(wanted) and x.size > 1:
+        mean = true_sum.fraction / x.size
+        is_near = 2 * abs(Fraction(float(wanted)) - mean) < abs(mean)
+        if matches[0].scaling if matches else is_near:
+            return round_fraction(mean, target), True
+    return true_sum.rounded(target), False
+
+
 def _explained(cases: list[Case], methods: list[Method], totals: list[Array]) -> Explanation:
-    (x, wanted), n, target = cases[0], methods[0].n, methods[0].result
-    true_sum = cpu.exact_total(convert(x, methods[0].source), None)
-    exact, is_mean = true_sum.rounded(target), False
-    if true_sum.is_finite and math.isfinite(wanted):
-        value, total = Fraction(float(wanted)), true_sum.fraction
-        if is_mean := n > 1 and 2 * abs(value - total / n) < abs(total / n):
-            exact = round_fraction(total / n, target)
+    (x, wanted), n = cases[0], methods[0].n
     found: list[tuple[int, Method]] = []
     crowding, landings = 0.0, {}
     scalings = SCALINGS[: 1 if n == 1 else 2 if n & n - 1 == 0 else 3]
@@ -216,6 +212,7 @@ def _explained(cases: list[Case], methods: list[Method], totals: list[Array]) ->
         matches = [
             each for each, distance in zip(matches, distances, strict=False) if distance == 0
         ]
+    exact, is_mean = _exact(x, wanted, matches)
     verdict = "matched" if matches else _verdict(cases)
     tried = len(methods) + (len(scalings) - 1) * sum(not each.scaling for each in methods)
     shown = landings[scalings[is_mean and n > 1]][[not each.scaling for each in methods]]
@@ -239,13 +236,27 @@ def _parting(x: Array, first: Explanation, second: Explanation) -> Parting:
     return Parting(first, second, difference_of(*traces) if comparable else None, (a, b))
 
 
+def _is_reduced_array(x: Any, result: Any) -> bool:
+    if math.prod(getattr(result, "shape", ())) < 2 or not hasattr(x, "__len__"):
+        return False
+    return len(x) > 1 and all(np.shape(rank) == tuple(result.shape) for rank in x)
+
+
 @ieee_mode
 def explain(x: Any, result: Any, other: Any = None) -> Any:
     """Search the known ways to sum `x` for all that give the bits of `result`: an Explanation.
 
     A list of inputs with a list of results narrows the search. With `other`, a second result for
-    the same `x`, it gives a Parting.
+    the same `x`, it gives a Parting. Given each rank's array and the reduced array, it searches
+    the known collectives.
     """
+    if other is None and _is_reduced_array(x, result):
+        found = explain_collective([host_array(rank) for rank in x], host_array(result))
+        # A square of values with its row sums has these shapes too.
+        if found.matches or tuple(result.shape) != (len(x),):
+            return found
+        rows = explain(x, list(result))
+        return rows if rows.matches or found.verdict == "bug" != rows.verdict else found
     searches: dict[Format, tuple[list[Method], list[Array]]] = {}
     explanations = []
     for cases in (_cases(x, each) for each in ([result] if other is None else [result, other])):

@@ -29,11 +29,11 @@ def _listed(addends: Any) -> list[Any]:
 
 def as_ranks(addends: Any) -> list[Array]:
     """One array on the host for each rank, all of one shape and format."""
-    _check_alike(ranks := [as_array(rank) for rank in _listed(addends)])
+    check_alike(ranks := [as_array(rank) for rank in _listed(addends)])
     return ranks
 
 
-def _check_alike(ranks: Sequence[Data]) -> None:
+def check_alike(ranks: Sequence[Data]) -> None:
     first = Format.of(ranks[0].dtype)
     for number, rank in enumerate(ranks):
         if rank.shape != ranks[0].shape:
@@ -53,7 +53,7 @@ def mean_scale(world: int, accumulator: Format) -> Array:
     return np.ones_like(divisor) / divisor
 
 
-def _check_target(out: Any, target: Data, like: Data) -> None:
+def check_target(out: Any, target: Data, like: Data) -> None:
     if not hasattr(out, "dtype"):
         raise TypeError(f"out must be an array or a tensor, not a {type(out).__name__}")
     if target.shape != like.shape:
@@ -66,7 +66,7 @@ def _check_target(out: Any, target: Data, like: Data) -> None:
         raise ValueError("out is read-only; pass a writable array, or leave it out")
 
 
-def _can_write_directly(target: Array, ranks: list[Array]) -> bool:
+def can_write_directly(target: Array, ranks: list[Array]) -> bool:
     """Whether each element is read before it is overwritten."""
     return (target.flags.c_contiguous and target.dtype.isnative) and all(
         not np.may_share_memory(target, rank)
@@ -75,7 +75,7 @@ def _can_write_directly(target: Array, ranks: list[Array]) -> bool:
     )
 
 
-def _fold(
+def fold_into(
     device: Device | None, ranks: list[Data], scale: Array, target: Data | None, workers: int | None
 ) -> Data:
     """The result: `target` itself if it could be written directly."""
@@ -87,7 +87,7 @@ def _fold(
             device, ranks, scale, target if isinstance(target, DeviceArray) else None
         )
     arrays = cast("list[Array]", ranks)
-    if not (isinstance(target, np.ndarray) and _can_write_directly(target, arrays)):
+    if not (isinstance(target, np.ndarray) and can_write_directly(target, arrays)):
         target = np.empty(shape, dtype)
     cpu.fold_ranks(arrays, scale, target.reshape(-1), workers)
     return target
@@ -110,17 +110,17 @@ def fold_ranks(
     """
     device, ranks = choose(backend, _listed(addends) + [out] * (out is not None), workers)
     target = None if out is None else ranks.pop()
-    _check_alike(ranks)
+    check_alike(ranks)
     accumulator, result = working_formats(Op.SUM, ranks[0].dtype, None, accumulate)
     if mean:
         float_format(result, "a mean")
     scale = mean_scale(len(ranks), accumulator) if mean else np.ones(1, accumulator.dtype)
     if target is not None:
-        _check_target(out, target, ranks[0])
+        check_target(out, target, ranks[0])
     # The trial run comes first and leaves `out` alone, since that may be one of the addends.
     is_verifying = current_config().verify_determinism and ranks[0].size > 0
-    trial = _fold(device, ranks, scale, None, workers) if is_verifying else None
-    totals = _fold(device, ranks, scale, target, workers)
+    trial = fold_into(device, ranks, scale, None, workers) if is_verifying else None
+    totals = fold_into(device, ranks, scale, target, workers)
     if is_verifying:
         on_host = device.download(totals) if device and isinstance(totals, DeviceArray) else totals
         require_same(trial, on_host, "fold_ranks")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from workbench.views.collectives import explore_collectives
     from workbench.views.explorers import (
         explore_addition,
         explore_bits,
@@ -44,6 +45,7 @@ __all__ = [
     "explore_addition",
     "explore_barriers",
     "explore_bits",
+    "explore_collectives",
     "explore_condition",
     "explore_drift",
     "explore_length",
@@ -107,7 +109,7 @@ for _kind in _PAINTERS:
 
 def __getattr__(name: str) -> Any:
     for module in (
-        ("explorers", "kernel_explorers", "token_explorers", "revelations")
+        ("explorers", "kernel_explorers", "token_explorers", "revelations", "collectives")
         if name in __all__
         else ()
     ):

@@ -82,6 +82,11 @@ def round_states(states: Array, target: Format, source: Format = FLOAT32) -> Arr
     return settle_nans(convert(out, target))
 
 
+def exact_states(rows: Array) -> Array:
+    """For each row, its limbs and then what was seen. It takes one thread."""
+    return _Summation(rows, (1,), 1).states()
+
+
 def exact_total(x: Array, workers: int | None) -> ExactTotal:
     if not x.size:
         return ExactTotal()

@@ -109,6 +109,16 @@ def exact_sum(
     return np.concatenate(results).reshape(kept_shape(x, axes))
 
 
+def check_target(totals: DeviceArray, addends: Sequence[DeviceArray]) -> None:
+    apart = (abs(each.pointer - totals.pointer) for each in addends)
+    if not totals.is_contiguous or any(
+        0 < gap < totals.size * totals.dtype.itemsize for gap in apart
+    ):
+        raise ValueError(
+            "on a GPU, out must be contiguous, and either one of the addends or clear of them"
+        )
+
+
 def fold_ranks(
     device: Device, ranks: Sequence[Data], scale: Array, out: DeviceArray | None
 ) -> Data:
@@ -124,13 +134,7 @@ def fold_ranks(
         for each in carried
     ]
     totals = out or device.empty(ranks[0].shape, addends[0].dtype)
-    apart = (abs(each.pointer - totals.pointer) for each in addends)
-    if not totals.is_contiguous or any(
-        0 < gap < totals.size * totals.dtype.itemsize for gap in apart
-    ):
-        raise ValueError(
-            "on a GPU, out must be contiguous, and either one of the addends or clear of them"
-        )
+    check_target(totals, addends)
     is_aligned = all(each.pointer % 16 == 0 for each in (*addends, totals))
     wide = totals.size // 4 * 4 * is_aligned
     arguments = (

@@ -1,0 +1,233 @@
+"""What each real process does. A job returns plain data, and the tests judge it."""
+
+import hashlib
+import os
+import pickle
+import sys
+import time
+import tracemalloc
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+import workbench as wb
+from tests.oracles import sensitive
+
+LOGICAL = 12
+# Each is a shape, a format and the options of allreduce.
+CASES = {
+    "sum": ((1001,), "float32", {}),
+    "mean": ((1001,), "float32", {"mean": True}),
+    "small chunks": ((101,), "float32", {"chunk": 7}),
+    "matrix": ((7, 9), "float64", {"mean": True}),
+    "fewer elements than processes": ((2,), "float32", {}),
+    "no elements": ((0,), "float32", {"mean": True}),
+    "scalar": ((), "float32", {}),
+    "float16": ((301,), "float16", {"mean": True}),
+    "bfloat16": ((301,), "bfloat16", {"mean": True}),
+    "wide accumulator": ((301,), "float32", {"accumulate": "float64"}),
+}
+SIZES = [1, 2, 3, 5, 7, 64, 1001, 4096, 300_001, 2_100_003]
+LAYERS = [5, 33, 700, 450, 3]
+
+
+def digest(x):
+    return hashlib.sha256(np.asarray(x).tobytes()).hexdigest()
+
+
+def world_of(shape, dtype="float32", ranks=LOGICAL):
+    return [np.array(each) for each in sensitive((ranks, *shape), dtype)]
+
+
+def own(items, rank, size):
+    """Process 0 takes the fewest, unlike a shard plan."""
+    return items[len(items) * rank // size : len(items) * (rank + 1) // size]
+
+
+class Job:
+    def __init__(self, transport, folder, size, rank=None):
+        self.size, self.is_mpi = int(size), transport == "mpi"
+        if self.is_mpi:
+            from mpi4py import MPI
+
+            self.comm, self.rank = MPI.COMM_WORLD, MPI.COMM_WORLD.rank
+        else:
+            import torch
+
+            torch.set_num_threads(1)
+            self.rank, self.dist = int(rank), torch.distributed
+            self.dist.init_process_group(
+                "gloo", f"file://{folder}/store", rank=self.rank, world_size=self.size
+            )
+            self.comm = self.dist.group.WORLD
+
+    def groups(self, sizes):
+        """Of the last processes, so that a rank in the group is not the rank in the world."""
+        for size in sizes:
+            rank = self.rank - (self.size - size)
+            if self.is_mpi:
+                comm = self.comm.Split(rank >= 0, self.rank)
+            else:
+                comm = self.dist.new_group(list(range(self.size - size, self.size)))
+            if rank >= 0:
+                yield size, rank, comm
+
+
+def any_number_of_processes(job):
+    results = {}
+    for size, rank, comm in job.groups(range(1, job.size + 1)):
+        for name, (shape, dtype, options) in CASES.items():
+            mine = own(world_of(shape, dtype), rank, size)
+            results[name, size] = wb.allreduce(mine, comm, **options)
+            assert digest(mine) == digest(own(world_of(shape, dtype), rank, size))
+        values = own(sensitive(3 if size == 5 else 5000), rank, size)
+        results["exact", size] = wb.allreduce_exact_sum(values, comm)
+    return results
+
+
+def ways_to_call(job):
+    mine, results = own(world_of((6, 35)), job.rank, job.size), {}
+    for late in range(job.size):
+        time.sleep(0.03 * (job.rank == late))
+        results[f"process {late} is late"] = wb.allreduce(tuple(mine), job.comm, chunk=20)
+    layouts = [np.asfortranarray, lambda x: x.astype(">f4"), lambda x: np.repeat(x, 2, 1)[:, ::2]]
+    results["layouts"] = wb.allreduce([layouts[job.rank % 3](x) for x in mine], job.comm, chunk=9)
+    for name, out in {
+        "out": np.empty((6, 35), "f4"),
+        "strided out": np.empty((35, 6), "f4").T,
+    }.items():
+        assert wb.allreduce(mine, job.comm, out=out) is out
+        results[name] = out
+    halves = [wb.allreduce([x[part] for x in mine], job.comm) for part in (np.s_[:1], np.s_[1:])]
+    results["buckets"] = np.concatenate(halves)
+    results["in place"] = wb.allreduce(mine, job.comm, out=mine[-1], chunk=11)
+    return results
+
+
+def mistakes(job):
+    x, is_odd = np.ones(8, np.float32), job.rank == 2
+    calls = {
+        "length": lambda: wb.allreduce([x[is_odd:]], job.comm),
+        "type": lambda: wb.allreduce([x.astype("int32") if is_odd else x], job.comm),
+        "mean": lambda: wb.allreduce([x], job.comm, mean=is_odd),
+        "empty": lambda: wb.allreduce([] if is_odd else [x], job.comm),
+        "bare": lambda: wb.allreduce(x if is_odd else [x], job.comm),
+        "ragged": lambda: wb.allreduce([x, x[is_odd:]], job.comm),
+        "out": lambda: wb.allreduce([x], job.comm, out=x.copy()[is_odd:]),
+        "call": lambda: (wb.allreduce_exact_sum if is_odd else wb.allreduce)([x], job.comm),
+        "integers": lambda: wb.allreduce_exact_sum([1] if is_odd else x, job.comm),
+    }
+    errors = {}
+    for name, call in calls.items():
+        try:
+            errors[name] = call()
+        except (TypeError, ValueError) as error:
+            errors[name] = f"{type(error).__name__}: {error}"
+    return errors | {"afterwards": wb.allreduce([x], job.comm)}
+
+
+def big_arena(job):
+    x = np.full(25_000_001, job.rank, np.float32)
+    tracemalloc.start()
+    wb.allreduce([x], job.comm, out=x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak, x.min(), x.max()
+
+
+def on_a_stand_in_gpu(job):
+    from tests.stand_in_gpu import Foreign, StandIn
+    from workbench.backends import cuda
+
+    gpu, usual = cuda.Gpu(driver := StandIn(), driver), cuda.current_gpu
+    cuda.current_gpu = lambda: gpu
+    mine, out = own(world_of((203,)), job.rank, job.size), Foreign(np.empty(203, np.float32))
+    wb.allreduce(list(map(Foreign, mine)), job.comm, mean=True, out=out, chunk=40)
+    cuda.current_gpu = usual
+    return out.values, set(driver.launched)
+
+
+def tensors(job, device="cpu"):
+    import torch
+
+    mine = own(world_of((301,), "bfloat16"), job.rank, job.size)
+    mine = [torch.from_numpy(x.view("i2")).view(torch.bfloat16).to(device) for x in mine]
+    result = wb.allreduce([x.requires_grad_() for x in mine], job.comm, mean=True)
+    return result.device.type, str(result.dtype), result.view(torch.int16).cpu().numpy()
+
+
+def cuda_tensors(job):
+    return tensors(job, "cuda")
+
+
+def library_sums(job):
+    results = {}
+    for size, rank, comm in job.groups([2, 3, 4]):
+        for n, dtype in [(n, "float32") for n in SIZES] + [(600_001, "float64"), (777, "float16")]:
+            x = wb.data.gradient_like(n, dtype, seed=rank)
+            if not job.is_mpi:
+                job.dist.all_reduce(sys.modules["torch"].from_numpy(x), group=comm)
+                results["gloo", size, n, dtype] = digest(x)
+            elif n <= 4096 and dtype == "float32":
+                comm.Allreduce(x, everywhere := np.empty_like(x))
+                comm.Reduce(x, at_the_root := np.empty_like(x))
+                results["recursive_doubling", size, n, dtype] = digest(everywhere)
+                if rank == 0:
+                    results["binomial_tree", size, n, dtype] = digest(at_the_root)
+    return results
+
+
+def gradients_of(rank, step):
+    return [wb.data.gradient_like(a * b, seed=rank + 8 * step) for a, b in pairwise(LAYERS)]
+
+
+def data_parallel(job):
+    import torch
+
+    class Linear(torch.nn.Module):
+        """Its gradients are its inputs, so no library's arithmetic is in them."""
+
+        def __init__(self):
+            super().__init__()
+            self.weights = torch.nn.ParameterList(torch.zeros(len(x)) for x in gradients_of(0, 0))
+
+        def forward(self, inputs):
+            return sum(w @ torch.from_numpy(x) for w, x in zip(self.weights, inputs, strict=True))
+
+    results = {}
+    for size, rank, comm in job.groups([2, 3, 4]):
+        for cap, is_hooked in [(None, False), (0.05, False), (None, True), (0.05, True)]:
+            model = torch.nn.parallel.DistributedDataParallel(
+                Linear(), process_group=comm, bucket_cap_mb=cap
+            )
+            if is_hooked:
+                model.register_comm_hook(None if size == job.size else comm, wb.ddp_hook)
+            for step in range(3):
+                model.zero_grad()
+                model(gradients_of(rank, step)).backward()
+                results[size, cap, is_hooked, step] = [digest(w.grad) for w in model.parameters()]
+    return results
+
+
+def four_ranks(job):
+    parts = [ways_to_call, mistakes, big_arena, library_sums]
+    parts += [on_a_stand_in_gpu] if os.environ.get("HAS_NUMBA_CUDA") else []
+    parts += [] if job.is_mpi else [tensors, data_parallel]
+    return {part.__name__: part(job) for part in parts}
+
+
+def one_dies(job):
+    wb.allreduce([np.ones(99)], job.comm)
+    if job.rank == 2:  # Once the call is agreed and data has moved.
+        sys.modules["workbench.shards.fold"].fold_into = lambda *_, **__: os._exit(9)
+    return wb.allreduce([np.ones(99)], job.comm)
+
+
+if __name__ == "__main__":
+    transport, name, folder, *place = sys.argv[1:]
+    job = Job(transport, folder, *place)
+    Path(folder, f"{job.rank}.result").write_bytes(pickle.dumps(globals()[name](job)))
+    if not job.is_mpi:
+        job.dist.barrier()
+        job.dist.destroy_process_group()

@@ -1,0 +1,114 @@
+"""The exact sum of a Dask array, as one of Dask's own reductions."""
+
+import dataclasses
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any, Final
+
+import numpy as np
+
+from workbench.backends import cpu
+from workbench.backends.cpu.exact_kernel import LIMBS
+from workbench.numerics.exact import Seen
+from workbench.numerics.float_mode import ieee_mode
+from workbench.numerics.formats import Array, Format
+from workbench.numerics.inputs import as_array
+
+_OUTPUTS: Final = 1 << 12  # That are held at once with all their limbs, at 568 bytes each.
+
+
+@dataclasses.dataclass
+class _Window:
+    """Exact totals, with only the limbs from `first` that are in use. The last has the sign."""
+
+    first: int
+    limbs: Array
+    seen: Array
+
+    def __add__(self, other: "_Window") -> "_Window":
+        first = min(self.first, other.first)
+        stop = max(each.first + each.limbs.shape[1] for each in (self, other))
+        limbs = self.widened(first, stop) + other.widened(first, stop)
+        return _Window(first, limbs, self.seen | other.seen)
+
+    def widened(self, first: int, stop: int) -> Array:
+        return np.pad(
+            self.limbs, [(0, 0), (self.first - first, stop - self.first - self.limbs.shape[1])]
+        )
+
+
+@dataclasses.dataclass
+class _Totals:
+    shape: tuple[int, ...]
+    windows: list[_Window]
+
+
+def dask_array_in(x: Any) -> Any:
+    """`x` if it is a Dask array, the one inside it if it is from xarray, or else None."""
+    if (dask := sys.modules.get("dask.array")) is None:
+        return None
+    inner = x.data if type(x).__module__.partition(".")[0] == "xarray" else x
+    return inner if isinstance(inner, dask.Array) else None
+
+
+def _window(rows: Array) -> _Window:
+    states = cpu.exact_states(rows) if rows.size else np.zeros((len(rows), LIMBS + 1), np.int64)
+    limbs, signs = states[:, : LIMBS - 1], states[:, LIMBS - 1 : LIMBS]
+    in_use = np.flatnonzero((limbs != signs & 0xFFFFFFFF).any(axis=0))
+    stop = in_use[-1] + 1 if len(in_use) else LIMBS // 2
+    first = int(np.append(limbs[:, :stop].any(axis=0), True).argmax())
+    return _Window(
+        first, np.hstack([limbs[:, first:stop], signs]), states[:, LIMBS].astype(np.int8)
+    )
+
+
+@ieee_mode
+def _totals(chunk: Any, axis: tuple[int, ...], keepdims: bool, computing_meta: bool = False) -> Any:
+    if computing_meta:  # Dask is asking for the kind of array, and will cast the answer.
+        return chunk
+    values = np.moveaxis(as_array(chunk), axis, range(-len(axis), 0))
+    kept = values.ndim - len(axis)
+    rows = values.reshape(math.prod(values.shape[:kept]), math.prod(values.shape[kept:]))
+    windows = [_window(rows[k : k + _OUTPUTS]) for k in range(0, len(rows), _OUTPUTS)]
+    return _Totals(values.shape[:kept], windows)
+
+
+def _flattened(parts: Any) -> Iterator[_Totals]:
+    return (
+        (each for part in parts for each in _flattened(part))
+        if isinstance(parts, list)
+        else iter([parts])
+    )
+
+
+def _merged(parts: Any, axis: tuple[int, ...], keepdims: bool, computing_meta: bool = False) -> Any:
+    if computing_meta:
+        return parts
+    totals = list(_flattened(parts))
+    windows = zip(*(each.windows for each in totals), strict=True)
+    return _Totals(totals[0].shape, [sum(others, first) for first, *others in windows])
+
+
+@ieee_mode
+def _rounded(
+    target: str, parts: Any, axis: tuple[int, ...], keepdims: bool, computing_meta: bool = False
+) -> Any:
+    if computing_meta:
+        return parts
+    totals, results = _merged(parts, axis, keepdims), [np.empty(0, target)]
+    for window in totals.windows:
+        seen = np.where(window.seen, window.seen, Seen.NOT_MINUS_ZERO)  # The sum of nothing is +0.
+        results.append(
+            cpu.round_states(np.column_stack([window.widened(0, LIMBS), seen]), Format.of(target))
+        )
+    return np.concatenate(results).reshape(totals.shape)
+
+
+def exact_sum(x: Any, axes: tuple[int, ...] | None, target: Format) -> Array:
+    rounded = functools.partial(_rounded, target.name)
+    sums = sys.modules["dask.array"].reduction(
+        x, _totals, rounded, axes, dtype=target.dtype, combine=_merged, concatenate=False
+    )
+    return np.asarray(sums.compute())

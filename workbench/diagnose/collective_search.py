@@ -1,0 +1,188 @@
+"""Which collective made a reduced array from the ranks' arrays."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any, Final
+
+import numpy as np
+
+from workbench import orders
+from workbench.diagnose.bounds import could_be_rounding
+from workbench.diagnose.judgements import judgement, listed
+from workbench.numerics.bits import patterns_of
+from workbench.numerics.formats import FLOAT32, FLOAT64, Array, Format, float_format, wider
+from workbench.numerics.rounding import convert, settle_nans
+from workbench.orders import Order
+from workbench.shards.collectives import ALGORITHMS, SCALINGS, Collective, ring_order
+from workbench.shards.fold import as_ranks
+from workbench.words import counted
+
+MOST_RANKS: Final = 1024
+_SAMPLE: Final = 2048
+_SUSPECTS: Final = 64
+_MOST_BUCKETS: Final = 1024
+_SHORTEST_RUN: Final = 16  # On average. With shorter ones, a ring could be fitted to anything.
+_RINGS_UP_TO: Final = 32
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class FittedRing:
+    """A ring whose chunks were read off the data, as when buckets follow a model's parameters."""
+
+    arithmetic: Collective
+    step: int
+    runs: tuple[tuple[range, Order], ...]
+
+    @property
+    def name(self) -> str:
+        ring = "gloo's ring" if self.step < 0 else "a ring"
+        return (
+            f"{ring} in {counted(len(self.runs), 'chunk')} of other sizes"
+            + self.arithmetic.name[4:]
+        )
+
+    def replay(self, addends: Any) -> Array:
+        ranks = as_ranks(addends)
+        if (ranks[0].size, len(ranks)) != (self.runs[-1][0].stop, self.runs[0][1].n):
+            raise ValueError("this ring was fitted to another length or another world")
+        parts = (
+            self.arithmetic.total(
+                order, [rank.reshape(-1)[span.start : span.stop] for rank in ranks]
+            )
+            for span, order in self.runs
+        )
+        return np.concatenate(list(parts)).reshape(ranks[0].shape)
+
+    def __repr__(self) -> str:
+        return f"{self.name} (fitted to this data, so each cut may be a few elements off)"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CollectiveExplanation:
+    """As an Explanation, for an all-reduce."""
+
+    world: int
+    n: int
+    matches: list[Collective | FittedRing]
+    tried: int
+    chance: float
+    verdict: str
+
+    def __repr__(self) -> str:
+        found = f"{len(self.matches):,}" if self.matches else "None"
+        verb = "give" if len(self.matches) > 1 else "gives"
+        what = f"all {counted(self.n, 'element')} from {counted(self.world, 'rank')}"
+        lines = [
+            f"{found} of {self.tried:,} known collectives {verb} {what}",
+            *listed(self.matches),
+        ]
+        return "\n".join([*lines, judgement(self.verdict, self.chance, "more ranks or elements")])
+
+
+def _agrees(a: Array, b: Array) -> Array:
+    return np.asarray(patterns_of(a) == patterns_of(b))
+
+
+def _arithmetics(source: Format) -> Iterator[tuple[str, Format | None]]:
+    widths = [
+        each for each in dict.fromkeys((wider(source, FLOAT32), FLOAT64)) if each is not source
+    ]
+    return ((scaling, width) for width in (None, *widths) for scaling in SCALINGS)
+
+
+def _candidates(n: int, source: Format) -> Iterator[Collective]:
+    sizes = {
+        *(2**k for k in range(3, 40)),
+        *(10**k for k in range(1, 10)),
+        (25 << 20) // source.size,
+    }
+    buckets = sorted((size for size in sizes if n / _MOST_BUCKETS <= size < n), reverse=True)
+    for bucket, (scaling, width) in itertools.product((None, *buckets), _arithmetics(source)):
+        for algorithm in ALGORITHMS if bucket is None else ("gloo", "ring"):
+            yield Collective(algorithm, scaling, bucket, width)
+
+
+def _fits(collective: Collective, ranks: list[Array], reduced: Array) -> bool:
+    """A few elements of each chunk first, since most candidates fail at once."""
+    for most in (_SUSPECTS, len(reduced)):
+        for span, order in collective.chunks(len(ranks), len(reduced), reduced.dtype):
+            part = slice(span.start, span.stop, len(span) // most + 1)
+            if not _agrees(
+                collective.total(order, [rank[part] for rank in ranks]), reduced[part]
+            ).all():
+                return False
+    return True
+
+
+def _fitted(
+    arithmetic: Collective, step: int, ranks: list[Array], reduced: Array
+) -> FittedRing | None:
+    rings = [ring_order(len(ranks), last, step) for last in range(len(ranks))]
+    for part in (slice(None, None, len(reduced) // _SUSPECTS + 1), slice(None)):
+        values = [rank[part] for rank in ranks]
+        fits = np.array([_agrees(arithmetic.total(ring, values), reduced[part]) for ring in rings])
+        if not fits.any(axis=0).all():
+            return None
+    misses = [np.append(np.flatnonzero(~row), len(reduced)) for row in fits]
+    runs, start = list[tuple[range, Order]](), 0
+    while start < len(reduced) and len(runs) * _SHORTEST_RUN <= len(reduced):
+        stops = [int(each[each.searchsorted(start)]) for each in misses]
+        runs.append((range(start, start := max(stops)), rings[stops.index(start)]))
+    return FittedRing(arithmetic, step, tuple(runs)) if start == len(reduced) else None
+
+
+def _chance(match: Collective | FittedRing, ranks: list[Array], reduced: Array) -> float:
+    """That an order picked at random agrees on every element."""
+    arithmetic = match if isinstance(match, Collective) else match.arithmetic
+    part = slice(None, None, len(reduced) // _SAMPLE + 1)
+    rivals = (orders.random(len(ranks), seed) for seed in range(16))
+    agreement = [
+        _agrees(arithmetic.total(each, [rank[part] for rank in ranks]), reduced[part])
+        for each in rivals
+    ]
+    return float(np.prod(np.maximum(np.mean(agreement, axis=0), 1 / 16)))
+
+
+def _verdict(ranks: list[Array], reduced: Array) -> str:
+    """By the elements that are furthest off, for their size."""
+    with np.errstate(all="ignore"):
+        total, size = (
+            sum(f(convert(rank, FLOAT64)) for rank in ranks) for f in (np.positive, np.abs)
+        )
+        for is_mean in (False, True):
+            gaps = np.abs(convert(reduced, FLOAT64) * (len(ranks) if is_mean else 1) - total)
+            worst = np.argsort(np.where(gaps == 0, 0, gaps / size))[-_SUSPECTS:]
+            if all(
+                could_be_rounding(np.array([r[k] for r in ranks]), reduced[k], is_mean)
+                for k in worst
+            ):
+                return "rounding"
+    return "bug"
+
+
+def explain_collective(addends: list[Array], result: Array) -> CollectiveExplanation:
+    ranks = [rank.reshape(-1) for rank in as_ranks(addends)]
+    source = float_format(ranks[0].dtype, "explain")
+    if Format.of(result.dtype) is not source:
+        raise TypeError(f"the ranks hold {source}, but the reduced array holds {result.dtype.name}")
+    if len(ranks) > MOST_RANKS:
+        raise ValueError(f"explain takes up to {MOST_RANKS:,} ranks, not {len(ranks):,}")
+    reduced, candidates = (
+        settle_nans(convert(result.reshape(-1), source)),
+        list(_candidates(result.size, source)),
+    )
+    matches: list[Collective | FittedRing] = [c for c in candidates if _fits(c, ranks, reduced)]
+    if not matches and len(ranks) <= _RINGS_UP_TO:
+        ways = itertools.product(_arithmetics(source), (-1, 1))
+        fitted = (
+            _fitted(Collective("ring", scaling, None, width), step, ranks, reduced)
+            for (scaling, width), step in ways
+        )
+        rings = sorted(filter(None, fitted), key=lambda each: len(each.runs))
+        matches.extend(rings)
+    chance = min(_chance(matches[0], ranks, reduced) * len(candidates), 1.0) if matches else 0.0
+    verdict = "matched" if matches else _verdict(ranks, reduced)
+    return CollectiveExplanation(
+        len(ranks), len(reduced), matches, len(candidates), chance, verdict
+    )

@@ -1,0 +1,149 @@
+"""Two thin ways to move bytes between processes. Neither ever adds anything."""
+
+import collections
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Final, Protocol, TypeAlias
+
+import numpy as np
+
+from workbench.backends import cuda
+from workbench.backends.device.arrays import DeviceArray
+from workbench.backends.device.inputs import Data
+from workbench.numerics.formats import Array
+
+_FIRST_TAG: Final = 0x5742_0000  # torch has no private channel, so keep clear of users' tags.
+_TAGS: Final = 1 << 24
+
+Messages: TypeAlias = Sequence[tuple[int, Data]]  # Each a peer, and a contiguous vector.
+Wait: TypeAlias = Callable[[], None]
+
+
+class Transport(Protocol):
+    rank: int
+    size: int
+    round_bytes: int  # What a process folds in one round.
+
+    def gather(self, record: Array) -> Array:
+        """Every process's bytes, as rows. All have one length."""
+
+    def start(self, sends: Messages, receives: Messages) -> Wait:
+        """Between two processes, the k-th message sent goes to the k-th receive."""
+
+
+def _outgoing(x: Data) -> Array:
+    return (cuda.current_gpu().download(x) if isinstance(x, DeviceArray) else x).view(np.uint8)
+
+
+def _landing(x: Data) -> Array:
+    return (np.empty(x.shape, x.dtype) if isinstance(x, DeviceArray) else x).view(np.uint8)
+
+
+def _deliver(receives: Messages, landings: list[Array]) -> None:
+    for (_, x), landing in zip(receives, landings, strict=True):
+        if isinstance(x, DeviceArray):
+            cuda.current_gpu().overwrite(x, landing)
+
+
+@functools.cache
+def _private_key() -> Any:
+    return sys.modules["mpi4py.MPI"].Comm.Create_keyval(delete_fn=lambda _c, _k, own: own.Free())
+
+
+class Mpi:
+    round_bytes = 1 << 22  # This stays in the cache.
+
+    def __init__(self, comm: Any) -> None:
+        # On a duplicate, no receive of the user's can take one of our messages.
+        if comm.Get_attr(_private_key()) is None:
+            comm.Set_attr(_private_key(), comm.Dup())
+        self._comm, self.rank, self.size = comm.Get_attr(_private_key()), comm.rank, comm.size
+
+    def gather(self, record: Array) -> Array:
+        self._comm.Allgather(record, records := np.empty((self.size, len(record)), np.uint8))
+        return records
+
+    def start(self, sends: Messages, receives: Messages) -> Wait:
+        landings, parcels = [_landing(x) for _, x in receives], [_outgoing(x) for _, x in sends]
+        requests = [
+            self._comm.Irecv(x, peer) for (peer, _), x in zip(receives, landings, strict=True)
+        ]
+        requests += [self._comm.Isend(x, peer) for (peer, _), x in zip(sends, parcels, strict=True)]
+
+        def wait() -> None:
+            sys.modules["mpi4py.MPI"].Request.Waitall(requests)
+            _deliver(receives, landings)
+
+        return wait
+
+
+class Torch:
+    round_bytes = 1 << 24  # Each of gloo's messages wakes a thread, so fewer are quicker.
+
+    def __init__(self, group: Any) -> None:
+        self._torch, self._group = sys.modules["torch"], group
+        self.rank, self.size = group.rank(), group.size()
+        backends = self._torch.distributed.get_backend_config(group)
+        self._has_host, self._has_gpu = "cpu:" in backends, "cuda:nccl" in backends
+        self._posted = collections.Counter[tuple[Any, int]]()
+
+    def gather(self, record: Array) -> Array:
+        own = self._torch.from_numpy(record).to("cpu" if self._has_host else "cuda")
+        records = own.new_empty(self.size, len(record))
+        self._torch.distributed.all_gather(list(records), own, self._group)
+        return np.asarray(records.cpu().numpy())
+
+    def _post(self, sends: list[tuple[int, Any]], receives: list[tuple[int, Any]]) -> list[Any]:
+        dist, operations = self._torch.distributed, []
+        for post, messages in ((dist.irecv, receives), (dist.isend, sends)):
+            for peer, tensor in messages:
+                self._posted[post, peer] += 1
+                tag = _FIRST_TAG + self._posted[post, peer] % _TAGS
+                operations.append(dist.P2POp(post, tensor, None, self._group, tag, peer))
+        return list(dist.batch_isend_irecv(operations)) if operations else []
+
+    def start(self, sends: Messages, receives: Messages) -> Wait:
+        is_direct = self._has_gpu and any(
+            isinstance(x, DeviceArray) for _, x in (*sends, *receives)
+        )
+        if is_direct:
+            works = self._post(
+                *([(peer, self._on_gpu(x)) for peer, x in each] for each in (sends, receives))
+            )
+        elif self._has_host or not (sends or receives):
+            tensor, landings = self._torch.from_numpy, [_landing(x) for _, x in receives]
+            works = self._post(
+                [(peer, tensor(np.require(_outgoing(x), requirements="W"))) for peer, x in sends],
+                [(peer, tensor(x)) for (peer, _), x in zip(receives, landings, strict=True)],
+            )
+        else:
+            raise ValueError("NCCL carries only GPU tensors; move the addends to the GPU")
+
+        def wait() -> None:
+            for work in works:
+                work.wait()
+            if is_direct:
+                self._torch.cuda.current_stream().synchronize()
+            else:
+                _deliver(receives, landings)
+
+        return wait
+
+    def _on_gpu(self, x: Any) -> Any:
+        as_bytes = x.but(dtype=np.dtype(np.uint8)).reshaped(x.size * x.dtype.itemsize)
+        return self._torch.as_tensor(as_bytes, device="cuda")
+
+
+def transport_for(comm: Any) -> Transport:
+    mpi, dist = sys.modules.get("mpi4py.MPI"), sys.modules.get("torch.distributed")
+    if mpi and isinstance(comm, mpi.Intracomm) and comm != mpi.COMM_NULL:
+        return Mpi(comm)
+    if dist and dist.is_available():
+        group = dist.group.WORLD if comm is None else comm
+        if isinstance(group, dist.ProcessGroup):
+            return Torch(group)
+    raise TypeError(
+        "comm must be an mpi4py communicator, or a torch process group that this process is in,"
+        f" not {comm!r:.60}"
+    )
