@@ -8,14 +8,14 @@ import numpy as np
 
 from workbench.backends.cpu import kernels
 from workbench.backends.cpu.layout import Block, Rows, direct_block_size
-from workbench.backends.cpu.threads import THREADED_FROM, run_all, thread_count
+from workbench.backends.cpu.threads import run_all, thread_count
 from workbench.backends.cpu.vectors import Arithmetic, any_array, readable_format
 from workbench.numerics.formats import FLOAT32, Array, Format
 from workbench.numerics.jit import specialise
 from workbench.numerics.operations import ACCUMULATING, BITWISE, Op
 from workbench.numerics.rounding import convert
 from workbench.orders.combiners import Values
-from workbench.orders.recipes import CANONICAL
+from workbench.orders.recipes import CANONICAL, TILE
 
 
 class _Reducer:
@@ -69,14 +69,14 @@ def reduce(
     reducer = _reducer(op, Format.of(x.dtype), accumulator, len(arrays) == 2)
     is_readable = reducer.has_kernel and x.dtype == y.dtype == reducer.source.dtype
     is_flat = axes is None and x.flags.c_contiguous and y.flags.c_contiguous
-    if is_flat and is_readable and x.size < THREADED_FROM:
-        # A small call is all overhead, so it skips the planning.
+    threads = thread_count(workers, x.size)
+    if is_flat and is_readable and threads == 1 and x.size <= kernels.MAX_TILES * TILE:
+        # Planning would take longer than a small sum, and a quarter as long as a big one.
         total = np.empty(1, reducer.accumulator.dtype)
         reducer.rows([x.reshape(1, -1), y.reshape(1, -1)], total)
         return convert(total.reshape(()), accumulator)
 
     rows = Rows(arrays, tuple(range(x.ndim)) if axes is None else axes)
-    threads = thread_count(workers, x.size)
     size = direct_block_size(x.size, threads)
     read: Callable[[Block], Any] = rows.in_place
     run = reducer.rows

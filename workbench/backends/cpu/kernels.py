@@ -15,6 +15,7 @@ from workbench.backends.cpu.vectors import (
     identity,
     load,
     load_partial,
+    prefetch,
     scratch,
     settle,
     splat,
@@ -27,6 +28,8 @@ from workbench.orders.recipes import COLUMNS, TILE
 Place = tuple[int, int, int]  # The addresses of a tile of x and of y, and its number.
 
 STREAMS = 4
+AHEAD = 2048  # Bytes. Some processors' own prefetchers lose track of four streams.
+MANY_LANES = 64
 LANES = 16
 FEW_LANES = 8
 SHORT_ROW = 16  # Up to here, single values beat a mostly empty vector.
@@ -42,6 +45,12 @@ _TOTALS_BYTES = MAX_TILES * 8
 def _terms(how: Arithmetic, left: int, right: int, width: int) -> Vector:
     values: Vector = load(how, left, width)
     return values * load(how, right, width) if how.multiplies else values
+
+
+@helper
+def _ask_ahead(how: Arithmetic, address: int, width: int) -> None:
+    for line in range(0, width * how.source_size, 64):
+        prefetch(address + AHEAD + line)
 
 
 @helper
@@ -98,6 +107,7 @@ def _add_to_columns(
         at = index * how.source_size
         for stream in range(STREAMS):
             column = columns + stream * _LINE_BYTES + (index & (COLUMNS - 1)) * how.size
+            _ask_ahead(how, places[stream][0] + at, width)
             terms = _terms(how, places[stream][0] + at, places[stream][1] + at, width)
             store(column, combine(how, load_partial(how, column, width), terms))
 
@@ -168,6 +178,7 @@ def _fold_range(
             total = load_partial(how, at, width) if first else identity(how, width)
             for source in range(first, last):
                 address = sources[source] + offset + index * how.source_size
+                _ask_ahead(how, address, width)
                 total = combine(how, total, load(how, address, width))
             store(at, total)
 
@@ -175,8 +186,9 @@ def _fold_range(
 @helper
 def _fold_runs(how: Arithmetic, target: int, sources: Array, offset: int, length: int) -> None:
     """Fold the runs at `offset` from each source address, first to last, element by element."""
-    whole = length - length % LANES
-    _fold_range(how, target, sources, offset, 0, whole, LANES)
+    wide, whole = length - length % MANY_LANES, length - length % LANES
+    _fold_range(how, target, sources, offset, 0, wide, MANY_LANES)
+    _fold_range(how, target, sources, offset, wide, whole, LANES)
     _fold_range(how, target, sources, offset, whole, length, 1)
 
 

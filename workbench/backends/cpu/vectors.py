@@ -222,6 +222,19 @@ def load_magnitudes(_typing: Any, how: Any, address: Any, width: Any) -> Any:
 
 
 @_primitive
+def prefetch(_typing: Any, address: Any) -> Any:
+    """Ask for a cache line. Any address will do, since this cannot fault."""
+
+    def emit(builder: Any, address: Any) -> None:
+        pointer, word = builder.inttoptr(address, ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [pointer, word(0), word(3), word(1)])  # To read, as data.
+
+    return _emits(types.none(address), emit)
+
+
+@_primitive
 def store(_typing: Any, address: Any, vector: Any) -> Any:
     def emit(builder: Any, address: Any, value: Any) -> None:
         builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
