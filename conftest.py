@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
+from workbench import extras
 from workbench.backends import cuda
-from workbench.backends.emulator.compiler import has_numba_cuda
 
 GPU_TESTS = {
     "test_backends.py",
@@ -35,7 +37,10 @@ def pytest_make_collect_report(collector):
 def pytest_ignore_collect(collection_path, config):
     if config.option.markexpr == "gpu" and collection_path.is_file():
         return collection_path.name not in GPU_TESTS  # The others import Jupyter.
-    return (collection_path.name == "09-your-own-kernel.ipynb" and not has_numba_cuda()) or None
+    if collection_path.suffix == ".ipynb":
+        needed = re.findall(r'wb\.needs\(\\"(\w+)', collection_path.read_text("utf-8"))
+        return not (config.option.no_skips or all(map(extras.has, needed))) or None
+    return None
 
 
 def pytest_runtest_setup(item):

@@ -23,6 +23,7 @@ from workbench.diagnose.verification import (
     run_deterministic,
     verify_deterministic,
 )
+from workbench.extras import needs
 from workbench.files import load, load_all
 from workbench.launches.buffer import ReductionBuffer
 from workbench.launches.grid import grid_reduce
@@ -70,6 +71,7 @@ __all__ = [
     "is_deterministic_mode",
     "load",
     "load_all",
+    "needs",
     "norm",
     "orders",
     "reduce",

@@ -16,10 +16,10 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from workbench import extras
 from workbench.backends.device.arrays import DeviceArray, describe
 from workbench.backends.device.interface import Call, Capabilities
 from workbench.backends.device.source import kernel_and_signature, key_of
-from workbench.backends.emulator.compiler import has_numba_cuda, require_numba_cuda
 from workbench.backends.errors import KernelError
 from workbench.numerics.formats import Array
 
@@ -153,7 +153,7 @@ def is_available() -> bool:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return False
-    return has_numba_cuda() and bool(importlib.import_module("numba.cuda").is_available())
+    return extras.has("cuda") and bool(importlib.import_module("numba.cuda").is_available())
 
 
 _gpus: dict[int, Gpu] = {}
@@ -162,7 +162,7 @@ _gpus: dict[int, Gpu] = {}
 @functools.cache
 def _modules() -> tuple[Any, Any]:
     if not is_available():
-        require_numba_cuda("the back end 'cuda'")
+        extras.needs("cuda", "the back end 'cuda'")
         raise RuntimeError(
             "the back end 'cuda' needs an NVIDIA GPU and its driver, and none was found;"
             " install the driver, or use backend='emulator' to run the same kernels on the CPU"

@@ -1,7 +1,6 @@
 """Compile a Numba CUDA kernel to PTX with no driver. Every use of numba-cuda's insides is here."""
 
 import functools
-import importlib.util
 import re
 import threading
 import warnings
@@ -16,18 +15,6 @@ COMPUTE_CAPABILITY: Final = (9, 0)  # Later targets use other idioms.
 
 _VARIABLE_NOTE: Final = re.compile(r'^ *call void @"llvm\.dbg\..*', re.MULTILINE)
 _compiling = threading.Lock()
-
-
-def has_numba_cuda() -> bool:
-    return importlib.util.find_spec("numba_cuda") is not None
-
-
-def require_numba_cuda(needed_by: str) -> None:
-    if not has_numba_cuda():
-        raise ImportError(
-            f"{needed_by} needs numba-cuda, which runs on Linux and Windows;"
-            ' install the extra with `pip install ".[cuda]"` in the clone of reduction-workbench'
-        )
 
 
 def signature_of(kernel: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:

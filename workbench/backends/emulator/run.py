@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from workbench import extras
 from workbench.backends.emulator import compiler, stepping
 from workbench.backends.emulator.decoder import decode
 from workbench.backends.emulator.launch import PATIENCE, Launch, Shape
@@ -148,7 +149,7 @@ def emulate(
     `seed` picks the schedule. At most `resident_blocks` run at a time. The run counts as endless
     once `max_steps` instructions, each for one warp, pass without any thread finishing.
     """
-    compiler.require_numba_cuda("emulating your own kernel")
+    extras.needs("cuda", "emulating your own kernel")
     if not hasattr(kernel, "py_func") or kernel.targetoptions.get("device", True):
         raise TypeError("emulate takes a kernel: a function under @cuda.jit, without device=True")
     if kernel.specialized:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench import extras
 from workbench.numerics.inputs import as_array
 from workbench.tokens.ir.arguments import is_one_to_one
 
@@ -27,10 +28,7 @@ def _disassembler() -> Path:
     for file in files:
         if file.stem == "tileirdisasm":
             return Path(file.locate())
-    raise ImportError(
-        "reading a cuTile kernel needs NVIDIA's disassembler; install the extra with"
-        ' `pip install ".[cutile]"` in the clone of reduction-workbench'
-    )
+    raise extras.missing("cutile", "reading a cuTile kernel")
 
 
 def _array_constraint(name: str, arrays: dict[str, Any], notes: dict[type, Any]) -> Any:
