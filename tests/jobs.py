@@ -1,12 +1,15 @@
 """What each real process does. A job returns plain data, and the tests judge it."""
 
+import contextlib
 import hashlib
+import importlib
+import multiprocessing
 import os
 import pickle
 import sys
 import time
 import tracemalloc
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,14 @@ CASES = {
 }
 SIZES = [1, 2, 3, 5, 7, 64, 1001, 4096, 300_001, 2_100_003]
 LAYERS = [5, 33, 700, 450, 3]
+DDP_SETTINGS = [
+    (None, None),
+    (0.05, None),
+    (None, "gradient_as_bucket_view"),
+    (None, "static_graph"),
+    (None, "find_unused_parameters"),
+    (0.05, "find_unused_parameters"),
+]
 
 
 def digest(x):
@@ -101,6 +112,9 @@ def ways_to_call(job):
         results[name] = out
     halves = [wb.allreduce([x[part] for x in mine], job.comm) for part in (np.s_[:1], np.s_[1:])]
     results["buckets"] = np.concatenate(halves)
+    doubled = [x.copy() for x in mine for _ in range(2)]
+    doubled[1] = doubled[0]
+    results["twice"] = wb.allreduce(doubled, job.comm, out=doubled[0], chunk=11)
     results["in place"] = wb.allreduce(mine, job.comm, out=mine[-1], chunk=11)
     return results
 
@@ -197,16 +211,21 @@ def data_parallel(job):
 
     results = {}
     for size, rank, comm in job.groups([2, 3, 4]):
-        for cap, is_hooked in [(None, False), (0.05, False), (None, True), (0.05, True)]:
+        for (cap, option), is_hooked in product(DDP_SETTINGS, (False, True)):
+            if option and size != 3:
+                continue
+            options = {option: True} if option else {}
             model = torch.nn.parallel.DistributedDataParallel(
-                Linear(), process_group=comm, bucket_cap_mb=cap
+                Linear(), process_group=comm, bucket_cap_mb=cap, **options
             )
             if is_hooked:
                 model.register_comm_hook(None if size == job.size else comm, wb.ddp_hook)
             for step in range(3):
                 model.zero_grad()
                 model(gradients_of(rank, step)).backward()
-                results[size, cap, is_hooked, step] = [digest(w.grad) for w in model.parameters()]
+                results[size, cap, option, is_hooked, step] = [
+                    digest(w.grad) for w in model.parameters()
+                ]
     return results
 
 
@@ -218,16 +237,58 @@ def four_ranks(job):
 
 
 def one_dies(job):
-    wb.allreduce([np.ones(99)], job.comm)
     if job.rank == 2:  # Once the call is agreed and data has moved.
         sys.modules["workbench.shards.fold"].fold_into = lambda *_, **__: os._exit(9)
     return wb.allreduce([np.ones(99)], job.comm)
 
 
-if __name__ == "__main__":
-    transport, name, folder, *place = sys.argv[1:]
+def one_is_interrupted(job):
+    """It tries again, and then leaves as if all were well."""
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    if job.rank == 2:
+        sys.modules["workbench.shards.fold"].fold_into = interrupt
+        with contextlib.suppress(KeyboardInterrupt):
+            wb.allreduce([np.ones(99)], job.comm)
+        try:
+            wb.allreduce([np.ones(99)], job.comm)
+        except RuntimeError as error:
+            return error
+    return wb.allreduce([np.ones(99)], job.comm)
+
+
+# A launch is slow, so each is also used for one way to end badly.
+ENDINGS = {"any_number_of_processes": one_dies, "four_ranks": one_is_interrupted}
+
+
+def work(transport, name, folder, *place):
     job = Job(transport, folder, *place)
     Path(folder, f"{job.rank}.result").write_bytes(pickle.dumps(globals()[name](job)))
-    if not job.is_mpi:
-        job.dist.barrier()
-        job.dist.destroy_process_group()
+    (job.comm if job.is_mpi else job.dist).barrier()
+    if name in ENDINGS:
+        Path(folder, f"{job.rank}.ending").write_text(str(ENDINGS[name](job)))
+
+
+def fork_workers(transport, name, folder, size):
+    """Importing and compiling take longer than the work, so do them once where forking is safe."""
+    can_fork = sys.platform == "linux" and name != "cuda_tensors"
+    if can_fork:
+        importlib.import_module("torch._dynamo" if name == "four_ranks" else "torch")
+        wb.exact_sum(sensitive(5000), workers=1)
+        for _, dtype, options in CASES.values():
+            wb.fold_ranks(world_of((9,), dtype), accumulate=options.get("accumulate"), workers=1)
+    start = multiprocessing.get_context("fork" if can_fork else "spawn").Process
+    workers = [
+        start(target=work, args=(transport, name, folder, size, k)) for k in range(int(size))
+    ]
+    for each in workers:
+        each.start()
+    for each in workers:
+        each.join()
+    sys.exit(max(abs(each.exitcode) for each in workers))
+
+
+if __name__ == "__main__":
+    (work if sys.argv[1] == "mpi" else fork_workers)(*sys.argv[1:])

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -14,28 +15,33 @@ PATIENCE = 240  # Seconds. A job that hangs fails its test.
 
 
 def start(transport, job, size, folder, **environment):
-    """The exit codes, and all that was printed."""
+    """The exit code, and all that was printed."""
     pytest.importorskip({"mpi": "mpi4py", "gloo": "torch"}[transport])
     environment |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    arguments = ["-m", "tests.jobs", transport, job, str(folder), str(size)]
+    command = [sys.executable, "-m", "tests.jobs", transport, job, str(folder), str(size)]
     if transport == "mpi":
         launcher = [Path(sys.executable).with_name("mpiexec"), "-launcher", "fork"]
-        commands = [[*launcher, "-hosts", "127.0.0.1", "-n", str(size), sys.executable, *arguments]]
-    else:
-        commands = [[sys.executable, *arguments, str(rank)] for rank in range(size)]
+        command = [*launcher, "-hosts", "127.0.0.1", "-n", str(size), *command]
     with (folder / "log").open("w") as log:
         options = {"cwd": ROOT, "env": os.environ | environment, "stdout": log, "stderr": log}
-        started = [subprocess.Popen(each, start_new_session=True, **options) for each in commands]
+        started = subprocess.Popen(command, start_new_session=True, **options)
         try:
-            codes = [each.wait(PATIENCE) for each in started]
+            code = started.wait(PATIENCE)
         finally:
-            for each in (each for each in started if each.poll() is None):
-                os.killpg(each.pid, signal.SIGKILL)
-    return codes, (folder / "log").read_text()
+            if started.poll() is None:
+                os.killpg(started.pid, signal.SIGKILL)
+    return code, (folder / "log").read_text()
+
+
+class Launch(NamedTuple):
+    results: list  # What the job returned on each process.
+    endings: dict  # What its ending returned, on each process that lived through it.
+    code: int
 
 
 def run(transport, job, size, folder, **environment):
-    """What the job returned on each process."""
-    codes, log = start(transport, job, size, folder, **environment)
-    assert not any(codes), log
-    return [pickle.loads((folder / f"{rank}.result").read_bytes()) for rank in range(size)]
+    code, log = start(transport, job, size, folder, **environment)
+    paths = [folder / f"{rank}.result" for rank in range(size)]
+    assert all(each.exists() for each in paths), log
+    endings = {int(each.stem): each.read_text() for each in folder.glob("*.ending")}
+    return Launch([pickle.loads(each.read_bytes()) for each in paths], endings, code)

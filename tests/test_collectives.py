@@ -34,6 +34,25 @@ def test_a_replay_follows_each_elements_order(algorithm):
     assert_same_bits(model.replay(ranks), np.array(each))
 
 
+@pytest.mark.parametrize("n", [1, 4, 5, 6, 23, 40])
+def test_the_textbook_rings_chunks_are_a_shard_plans(n):
+    spans = [(span.start, len(span)) for span, _ in Collective("ring").chunks(5, n)]
+    assert spans == [shard for shard in wb.shard_plan(n, 5) if shard.len]
+
+
+def test_the_order_of_a_late_element_costs_no_more_than_the_first():
+    assert Collective("gloo").order(16384, 2**26, 2**26 - 1).n == 16384
+    model = Collective("ring", bucket=8)
+    assert model.order(4, 10**13, 10**13 - 3) == model.order(4, 8, 5) != model.order(4, 8, 7)
+
+
+def test_explain_takes_a_thousand_ranks():
+    ranks, model = oracles.sensitive((1000, 2000)), Collective("gloo")
+    reduced, last = model.replay(ranks), model.order(1000, 2000, 1999)
+    assert_same_bits(reduced[-1], last.evaluate(ranks[:, -1]).result)
+    assert model in wb.explain(ranks, reduced).matches
+
+
 def test_the_scalings_are_four_different_sums():
     third, (a, b, c) = np.float32(1) / np.float32(3), RANKS[:3]
     expected = {
@@ -96,6 +115,25 @@ def test_explain_tells_an_unknown_order_from_a_missing_rank():
     assert wb.explain(RANKS, wb.fold_ranks(RANKS[1:])).verdict == "bug"
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf, 3e38])
+def test_nans_and_overflows_do_not_hide_a_wrong_element(value):
+    ranks = RANKS.copy()
+    ranks[:2, :200] = value
+    reduced = wb.fold_ranks(ranks[[3, 0, 5, 1, 4, 2]])
+    assert wb.explain(ranks, reduced).verdict == "rounding"
+    for wrong in (1e6, np.nan):
+        reduced[400] = wrong
+        assert wb.explain(ranks, reduced).verdict == "bug"
+
+
+def test_a_ring_that_was_fitted_to_sparse_noise_is_no_evidence():
+    ranks, generator = RANKS[:3] * (np.arange(600) % 6 == 0), np.random.default_rng(0)
+    reduced = wb.fold_ranks(generator.permuted(ranks, axis=0))
+    found = wb.explain(ranks, reduced)
+    assert found.matches
+    assert found.chance > 0.5
+
+
 def test_the_row_sums_of_a_square_are_still_several_results():
     square = oracles.sensitive((20, 20))
     assert "numpy_sum" in [each.name for each in wb.explain(square, square.sum(1)).matches]
@@ -110,6 +148,11 @@ def test_the_row_sums_of_a_square_are_still_several_results():
         (lambda: Collective("ring", bucket=(3, 4)).replay(RANKS), "hold 7 elements, not 600"),
         (lambda: Collective("ring").order(4, 10, 10), "no element 10"),
         (lambda: ddp_gradients([[RANKS[0]], []]), "a gradient for each parameter"),
+        (lambda: ddp_gradients([[RANKS[0], None]]), "give zeros for one that was unused"),
+        (lambda: ddp_gradients([RANKS], ready=[]), "each parameter from 0 to 5 once"),
+        (lambda: ddp_gradients([RANKS], bucket_cap_mb=-1), "at least 0"),
+        (lambda: Collective("recursive_doubling").order(10**9, 9, 0), "up to 131,072 ranks"),
+        (lambda: Collective("ring").order(4, 10**30, 0), "elements, not 1,000"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

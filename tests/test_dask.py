@@ -56,6 +56,10 @@ def test_xarray_reduces_by_name():
     named = pytest.importorskip("xarray").DataArray(X, dims=("a", "time", "b")).chunk(time=9)
     assert_same_bits(named.reduce(wb.exact_sum, "time").values, exact_along(X, (1,)))
     assert_same_bits(wb.exact_sum(named), oracles.exact(X))
+    dataset = named.to_dataset(name="x")
+    assert_same_bits(dataset.reduce(wb.exact_sum, "time").x.values, exact_along(X, (1,)))
+    with pytest.raises(TypeError, match="Dataset"):
+        wb.exact_sum(dataset)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((100, 10**6), None), ((4, 500_000), 0)])

@@ -18,6 +18,7 @@ MPICH = {
     "MPIR_CVAR_DEVICE_COLLECTIVES": "none",
     "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": "recursive_doubling",
     "MPIR_CVAR_REDUCE_INTRA_ALGORITHM": "binomial",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",  # Sleep while waiting: there may be too few cores.
 }
 
 
@@ -41,7 +42,9 @@ def launched(tmp_path_factory):
 
 @pytest.fixture
 def four(launched):
-    return lambda transport, part: [each[part] for each in launched(transport, "four_ranks", 4)]
+    return lambda transport, part: [
+        each[part] for each in launched(transport, "four_ranks", 4).results
+    ]
 
 
 def test_the_inputs_tell_the_rank_fold_from_adding_locally_first():
@@ -55,7 +58,7 @@ def test_the_inputs_tell_the_rank_fold_from_adding_locally_first():
 @pytest.mark.parametrize("case", jobs.CASES)
 def test_twelve_ranks_give_one_result_on_one_to_five_processes(launched, transport, case):
     shape, dtype, options = jobs.CASES[case]
-    results = launched(transport, "any_number_of_processes", 5)
+    results = launched(transport, "any_number_of_processes", 5).results
     for size in range(1, 6):
         for result in results[-size:]:
             assert_same_bits(result[case, size], folded(jobs.world_of(shape, dtype), **options))
@@ -63,7 +66,7 @@ def test_twelve_ranks_give_one_result_on_one_to_five_processes(launched, transpo
 
 @both
 def test_the_exact_sum_ignores_the_split_even_where_a_process_has_nothing(launched, transport):
-    results = launched(transport, "any_number_of_processes", 5)
+    results = launched(transport, "any_number_of_processes", 5).results
     assert oracles.exact(x := oracles.sensitive(5000)) != x.sum()
     for size in range(1, 6):
         for result in results[-size:]:
@@ -74,9 +77,10 @@ def test_the_exact_sum_ignores_the_split_even_where_a_process_has_nothing(launch
 @both
 def test_lateness_layout_buckets_and_out_never_show(four, transport):
     for results in four(transport, "ways_to_call"):
-        assert len(results) == 9
-        for result in results.values():
-            assert_same_bits(result, folded(jobs.world_of((6, 35))))
+        assert len(results) == 10
+        for name, result in results.items():
+            ranks = np.repeat(jobs.world_of((6, 35)), 1 + (name == "twice"), axis=0)
+            assert_same_bits(result, folded(ranks))
 
 
 @both
@@ -118,18 +122,26 @@ def test_data_on_a_gpu_goes_through_the_kernel(four, transport):
 
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_tensors_come_back_as_tensors_on_their_device(four, launched, place):
-    results = four("gloo", "tensors") if place == "cpu" else launched("gloo", "cuda_tensors", 4)
+    results = (
+        four("gloo", "tensors") if place == "cpu" else launched("gloo", "cuda_tensors", 4).results
+    )
     for device, dtype, patterns in results:
         assert (device, dtype) == (place, "torch.bfloat16")
         assert_same_bits(patterns.view("bfloat16"), folded(jobs.world_of((301,), "bfloat16"), True))
 
 
 @both
-def test_a_process_that_dies_ends_the_job_with_no_result(transport, tmp_path):
-    codes, log = processes.start(transport, "one_dies", 4, tmp_path)
-    assert all(codes), log
-    assert 9 in codes, log
-    assert not list(tmp_path.glob("*.result"))
+def test_a_process_that_dies_ends_the_job_with_no_result(launched, transport):
+    launch = launched(transport, "any_number_of_processes", 5)
+    assert (launch.code, launch.endings) == (9, {})
+
+
+@both
+def test_a_process_that_is_interrupted_cannot_go_on_or_leave_the_rest_waiting(launched, transport):
+    launch = launched(transport, "four_ranks", 4)
+    assert launch.code
+    assert list(launch.endings) == [2]
+    assert "KeyboardInterrupt cut short an earlier allreduce" in launch.endings[2]
 
 
 @both
@@ -147,14 +159,26 @@ def test_the_models_match_the_real_libraries(four, transport):
 def test_ddp_matches_its_model_and_with_the_hook_the_rank_fold(four):
     results = four("gloo", "data_parallel")
     real = results[-1]
-    assert len(real) == 36
+    assert len(real) == 60
     assert all(real[key] == value for each in results for key, value in each.items())
-    for (size, cap, is_hooked, step), digests in real.items():
+    for (size, cap, option, is_hooked, step), digests in real.items():
         gradients = [jobs.gradients_of(rank, step) for rank in range(size)]
         ours = [jobs.digest(folded(each, True)) for each in zip(*gradients, strict=True)]
-        theirs = list(map(jobs.digest, ddp_gradients(gradients, step=step, bucket_cap_mb=cap)))
-        assert digests == (ours if is_hooked else theirs), (size, cap, is_hooked, step)
+        options = {
+            "static_graph": {"step": max(step - 1, 0)},
+            "find_unused_parameters": {"ready": np.arange(len(ours))},
+        }.get(option, {"step": step})
+        theirs = list(map(jobs.digest, ddp_gradients(gradients, bucket_cap_mb=cap, **options)))
+        assert digests == (ours if is_hooked else theirs), (size, cap, option, is_hooked, step)
         assert size == 2 or ours != theirs
+
+
+def test_an_out_that_cannot_take_the_result_is_refused():
+    torch = pytest.importorskip("torch")
+    outs = {"negated": torch.zeros(4).cfloat().conj().imag, "expanded": torch.zeros(1).expand(4)}
+    for message, out in outs.items():
+        with pytest.raises(ValueError, match=message):
+            wb.fold_ranks([torch.arange(4.0)], out=out)
 
 
 def test_what_is_no_communicator_is_refused():

@@ -49,7 +49,7 @@ def dask_array_in(x: Any) -> Any:
     """`x` if it is a Dask array, the one inside it if it is from xarray, or else None."""
     if (dask := sys.modules.get("dask.array")) is None:
         return None
-    inner = x.data if type(x).__module__.partition(".")[0] == "xarray" else x
+    inner = getattr(x, "data", None) if type(x).__module__.partition(".")[0] == "xarray" else x
     return inner if isinstance(inner, dask.Array) else None
 
 

@@ -1,7 +1,9 @@
 """Which collective made a reduced array from the ranks' arrays."""
 
 import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -14,7 +16,7 @@ from workbench.numerics.bits import patterns_of
 from workbench.numerics.formats import FLOAT32, FLOAT64, Array, Format, float_format, wider
 from workbench.numerics.rounding import convert, settle_nans
 from workbench.orders import Order
-from workbench.shards.collectives import ALGORITHMS, SCALINGS, Collective, ring_order
+from workbench.shards.collectives import ALGORITHMS, SCALINGS, Collective, columns_of, ring_order
 from workbench.shards.fold import as_ranks
 from workbench.words import counted
 
@@ -103,16 +105,22 @@ def _candidates(n: int, source: Format) -> Iterator[Collective]:
             yield Collective(algorithm, scaling, bucket, width)
 
 
-def _fits(collective: Collective, ranks: list[Array], reduced: Array) -> bool:
-    """A few elements of each chunk first, since most candidates fail at once."""
-    for most in (_SUSPECTS, len(reduced)):
-        for span, order in collective.chunks(len(ranks), len(reduced), reduced.dtype):
-            part = slice(span.start, span.stop, len(span) // most + 1)
-            if not _agrees(
-                collective.total(order, [rank[part] for rank in ranks]), reduced[part]
-            ).all():
-                return False
-    return True
+def _matches(candidates: list[Collective], ranks: list[Array], reduced: Array) -> list[Collective]:
+    """A few elements first, since most candidates fail at once."""
+    n = len(reduced)
+    few = np.linspace(0, n - 1, min(n, _SUSPECTS), dtype=int)
+    sample = few, np.array([rank[few] for rank in ranks])
+
+    @functools.cache
+    def fits(model: Collective) -> bool:
+        return all(
+            _agrees(model.totals_at(n, elements, columns), reduced[elements]).all()
+            for elements, columns in itertools.chain([sample], columns_of(ranks))
+        )
+
+    # Two ranks have only one order, so each arithmetic need be tried only once.
+    alike: dict[str, Any] = {"algorithm": "rank_fold", "bucket": None} if len(ranks) < 3 else {}
+    return [each for each in candidates if fits(dataclasses.replace(each, **alike))]
 
 
 def _fitted(
@@ -120,7 +128,7 @@ def _fitted(
 ) -> FittedRing | None:
     rings = [ring_order(len(ranks), last, step) for last in range(len(ranks))]
     for part in (slice(None, None, len(reduced) // _SUSPECTS + 1), slice(None)):
-        values = [rank[part] for rank in ranks]
+        values = np.array([rank[part] for rank in ranks])
         fits = np.array([_agrees(arithmetic.total(ring, values), reduced[part]) for ring in rings])
         if not fits.any(axis=0).all():
             return None
@@ -141,7 +149,10 @@ def _chance(match: Collective | FittedRing, ranks: list[Array], reduced: Array) 
         _agrees(arithmetic.total(each, [rank[part] for rank in ranks]), reduced[part])
         for each in rivals
     ]
-    return float(np.prod(np.maximum(np.mean(agreement, axis=0), 1 / 16)))
+    odds = np.log(np.maximum(np.mean(agreement, axis=0), 1 / 16)).sum()
+    if isinstance(match, FittedRing):  # Each cut was free to pick its place and its ring.
+        odds += (len(match.runs) - 1) * math.log(len(agreement[0]) * len(ranks))
+    return math.exp(min(odds, 0))
 
 
 def _verdict(ranks: list[Array], reduced: Array) -> str:
@@ -150,12 +161,16 @@ def _verdict(ranks: list[Array], reduced: Array) -> str:
         total, size = (
             sum(f(convert(rank, FLOAT64)) for rank in ranks) for f in (np.positive, np.abs)
         )
+        wide = convert(reduced, FLOAT64)
+        # NaNs and infinities are ranked apart, or they would crowd out every other suspect.
+        is_finite = np.isfinite(wide)
+        strangest = np.flatnonzero(~is_finite)[np.argsort(size[~is_finite])[:_SUSPECTS]]
         for is_mean in (False, True):
-            gaps = np.abs(convert(reduced, FLOAT64) * (len(ranks) if is_mean else 1) - total)
-            worst = np.argsort(np.where(gaps == 0, 0, gaps / size))[-_SUSPECTS:]
+            gaps = np.abs(wide * (len(ranks) if is_mean else 1) - total)
+            worst = np.argsort(np.where(is_finite & (gaps != 0), gaps / size, 0))[-_SUSPECTS:]
             if all(
                 could_be_rounding(np.array([r[k] for r in ranks]), reduced[k], is_mean)
-                for k in worst
+                for k in (*worst, *strangest)
             ):
                 return "rounding"
     return "bug"
@@ -172,7 +187,7 @@ def explain_collective(addends: list[Array], result: Array) -> CollectiveExplana
         settle_nans(convert(result.reshape(-1), source)),
         list(_candidates(result.size, source)),
     )
-    matches: list[Collective | FittedRing] = [c for c in candidates if _fits(c, ranks, reduced)]
+    matches: list[Collective | FittedRing] = [*_matches(candidates, ranks, reduced)]
     if not matches and len(ranks) <= _RINGS_UP_TO:
         ways = itertools.product(_arithmetics(source), (-1, 1))
         fitted = (

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
@@ -15,7 +14,6 @@ from workbench.numerics.inputs import as_count
 from workbench.numerics.rounding import convert, settle_nans
 from workbench.orders import Order
 from workbench.shards.fold import as_ranks
-from workbench.shards.plans import shard_plan
 
 # What each has been held against, bit for bit.
 ALGORITHMS: Final = {
@@ -32,6 +30,10 @@ SCALINGS: Final = {
     "divide": "divided by the world after",
     "divide_before": "divided by the world before",
 }
+MOST_WORLD: Final = 1 << 17
+MOST_ELEMENTS: Final = 1 << 56  # Their bytes can be counted in an int64.
+_RING_STEPS: Final = {"gloo": -1, "ring": 1}
+_BLOCK: Final = 1 << 18  # Values that a replay holds at once.
 _SEGMENT_BYTES: Final = 1 << 20  # The most that gloo sends at once.
 _MIB: Final = 1 << 20
 
@@ -59,7 +61,30 @@ def _doubling_order(world: int) -> Order:
     return Order.parse(level[0])
 
 
-def combined(order: Order, terms: Sequence[Array]) -> Array:
+@functools.lru_cache(maxsize=16)
+def _shared_order(algorithm: str, world: int) -> Order:
+    """For a ring, that of the ranks as they are met on the way round."""
+    makers = {"recursive_doubling": _doubling_order, "binomial_tree": orders.pairwise}
+    return makers.get(algorithm, orders.left_fold)(world)
+
+
+def _sizes(world: int, n: int) -> tuple[int, int]:
+    world, n = as_count(world, "world", least=1), as_count(n, "n")
+    for count, most, noun in ((world, MOST_WORLD, "ranks"), (n, MOST_ELEMENTS, "elements")):
+        if count > most:
+            raise ValueError(f"a model takes up to {most:,} {noun}, not {count:,}")
+    return world, n
+
+
+def columns_of(ranks: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """The ranks' vectors a block at a time: some elements, and a row of them for each rank."""
+    n, width = len(ranks[0]), max(_BLOCK // len(ranks), 1024)
+    for start in range(0, n, width):
+        block = np.array([rank[start : start + width] for rank in ranks])
+        yield np.arange(start, min(start + width, n)), block
+
+
+def combined(order: Order, terms: Array) -> Array:
     """The ranks' vectors, added element by element in one order."""
     nodes: list[Any] = list(terms)
     for first, second in order.children.tolist():
@@ -85,12 +110,14 @@ class Collective:
             (self.algorithm, ALGORITHMS, "an algorithm"),
             (self.scaling, SCALINGS, "a scaling"),
         ):
-            if value not in known:
+            if not isinstance(value, str) or value not in known:
                 raise ValueError(f"{value!r} is not {noun}; use one of {', '.join(known)}")
         if isinstance(self.bucket, list | tuple):
             object.__setattr__(self, "bucket", tuple(as_count(k, "a bucket") for k in self.bucket))
         elif self.bucket is not None:
             object.__setattr__(self, "bucket", as_count(self.bucket, "bucket", least=1))
+        if self.accumulate is not None:
+            float_format(self.accumulate, "a model of a collective")
 
     @property
     def name(self) -> str:
@@ -108,39 +135,52 @@ class Collective:
         """The real library whose bits the algorithm's model has matched, if there is one."""
         return ALGORITHMS[self.algorithm]
 
-    def _buckets(self, n: int) -> Iterator[range]:
-        if isinstance(self.bucket, tuple):
-            if sum(self.bucket) != n:
-                raise ValueError(f"the buckets hold {sum(self.bucket):,} elements, not {n:,}")
-            cuts = [0, *itertools.accumulate(self.bucket)]
-        else:
-            cuts = [*range(0, n, self.bucket or n or 1), n]
-        return itertools.starmap(range, itertools.pairwise(cuts))
+    def _bucket_of(self, n: int, elements: Any) -> tuple[Any, Any]:
+        """Its start and its length."""
+        if not isinstance(self.bucket, tuple):
+            width = min(self.bucket or n, n)
+            start = elements // width * width if width < n else 0
+            return start, np.minimum(width, n - start)
+        if sum(self.bucket) != n:
+            raise ValueError(f"the buckets hold {sum(self.bucket):,} elements, not {n:,}")
+        cuts = np.cumsum((0, *self.bucket))
+        place = cuts.searchsorted(elements, "right")
+        return cuts[place - 1], cuts[place] - cuts[place - 1]
+
+    def _chunk_of(self, world: int, n: int, elements: Any, dtype: FormatLike) -> tuple[Any, Any]:
+        """For an element or an array of them: the rank that ends its ring, and its chunk's stop."""
+        start, length = self._bucket_of(n, elements)
+        offset = elements - start
+        if self.algorithm == "gloo":
+            segments = np.maximum(-(-length * Format.of(dtype).size // (_SEGMENT_BYTES * world)), 2)
+            share = segments * -(-length // (segments * world))
+            last = offset // share
+            return last, start + np.minimum((last + 1) * share, length)
+        if self.algorithm == "ring":  # Its chunks are a shard plan's.
+            share, extra = divmod(length, world)
+            last = np.maximum(offset // (share + 1), (offset - extra) // np.maximum(share, 1))
+            return last, start + (last + 1) * share + np.minimum(last + 1, extra)
+        return 0, start + length
 
     def chunks(
         self, world: int, n: int, dtype: FormatLike = "float32"
     ) -> Iterator[tuple[range, Order]]:
         """Runs of elements, each with its order. The leaves are the ranks."""
-        world, size = as_count(world, "world", least=1), Format.of(dtype).size
-        if self.algorithm not in ("gloo", "ring"):
-            makers = {"rank_fold": orders.left_fold, "binomial_tree": orders.pairwise}
-            order = makers.get(self.algorithm, _doubling_order)(world)
-            yield from ((bucket, order) for bucket in self._buckets(as_count(n, "n")) if bucket)
-            return
-        for bucket in self._buckets(as_count(n, "n")):
-            segments = max(-(-len(bucket) * size // (_SEGMENT_BYTES * world)), 2)
-            share = segments * -(-len(bucket) // (segments * world))
-            for rank, (start, length) in enumerate(shard_plan(len(bucket), world)):
-                if self.algorithm == "gloo":
-                    start, length = rank * share, share
-                if span := bucket[start : start + length]:
-                    yield span, ring_order(world, rank, -1 if self.algorithm == "gloo" else 1)
+        (world, n), start = _sizes(world, n), 0
+        while start < n:
+            stop = int(self._chunk_of(world, n, start, dtype)[1])
+            yield range(start, stop), self.order(world, n, start, dtype)
+            start = stop
 
     def order(self, world: int, n: int, element: int, dtype: FormatLike = "float32") -> Order:
         """How the ranks' values are added, for one of `n` elements."""
-        if as_count(element, "element") >= n:
+        (world, n), element = _sizes(world, n), as_count(element, "element")
+        if element >= n:
             raise ValueError(f"there are {n:,} elements, so no element {element:,}")
-        return next(order for span, order in self.chunks(world, n, dtype) if element in span)
+        last, _ = self._chunk_of(world, n, element, dtype)
+        if step := _RING_STEPS.get(self.algorithm):
+            return ring_order(world, int(last), step)
+        return _shared_order(self.algorithm, world)
 
     def _scaled(self, values: Array, world: int) -> Array:
         """Worked out in float32 at least, and rounded back."""
@@ -149,16 +189,14 @@ class Collective:
         count = wide.dtype.type(world)
         return convert(wide / count if "divide" in self.scaling else wide * (1 / count), own)
 
-    def terms(self, ranks: Sequence[Array]) -> list[Array]:
+    def terms(self, ranks: Sequence[Array] | Array) -> Array:
         """What is added: the ranks' values in the accumulator, scaled if that comes first."""
         source = float_format(ranks[0].dtype, "a model of a collective")
-        terms = [convert(rank, float_format(self.accumulate or source, "a sum")) for rank in ranks]
+        terms = convert(np.asarray(ranks), Format.of(self.accumulate or source))
         with np.errstate(all="ignore"):
-            return (
-                [self._scaled(x, len(ranks)) for x in terms] if "before" in self.scaling else terms
-            )
+            return self._scaled(terms, len(ranks)) if "before" in self.scaling else terms
 
-    def total(self, order: Order, ranks: Sequence[Array]) -> Array:
+    def total(self, order: Order, ranks: Sequence[Array] | Array) -> Array:
         """For vectors that all go in one order."""
         source, terms = Format.of(ranks[0].dtype), self.terms(ranks)
         with np.errstate(all="ignore"):
@@ -167,15 +205,23 @@ class Collective:
                 total = self._scaled(total, len(ranks))
         return settle_nans(convert(total, source))
 
+    def totals_at(self, n: int, elements: Array, columns: Array) -> Array:
+        """For some of `n` elements, given a row of their values for each rank."""
+        world, n = _sizes(len(columns), n)
+        last, _ = self._chunk_of(world, n, elements, columns.dtype)
+        if step := _RING_STEPS.get(self.algorithm):
+            # Turn each column to start where its ring does, and one order then serves them all.
+            met = step * np.arange(1, world + 1)[:, None] % world + last - world
+            columns = np.take_along_axis(columns, met, axis=0)
+        return self.total(_shared_order(self.algorithm, world), columns)
+
     @ieee_mode
     def replay(self, addends: Any) -> Any:
         """What it makes of the ranks' arrays."""
         ranks = as_ranks(addends)
-        flat, source = [rank.reshape(-1) for rank in ranks], Format.of(ranks[0].dtype)
-        result = np.empty(flat[0].size, source.dtype)
-        for span, order in self.chunks(len(ranks), len(result), source):
-            part = slice(span.start, span.stop)
-            result[part] = self.total(order, [rank[part] for rank in flat])
+        result = np.empty(ranks[0].size, Format.of(ranks[0].dtype).dtype)
+        for elements, columns in columns_of([rank.reshape(-1) for rank in ranks]):
+            result[elements] = self.totals_at(len(result), elements, columns)
         return result.reshape(ranks[0].shape)[()]
 
     def __repr__(self) -> str:
@@ -199,17 +245,25 @@ def ddp_gradients(
     At step 0 they go in one bucket, in the order of the parameters. After that they go in the order
     in which they were `ready`, by default the reverse, and a bucket closes once it reaches the cap.
     """
-    if len({len(each) for each in gradients}) != 1:
-        raise ValueError("every rank needs a list with a gradient for each parameter")
+    gradients = [list(each) for each in gradients]
+    is_missing = any(x is None for each in gradients for x in each)
+    if is_missing or len({len(each) for each in gradients}) != 1 or not gradients[0]:
+        raise ValueError(
+            "every rank needs a list with a gradient for each parameter; give zeros for one that"
+            " was unused, and leave out one that is frozen"
+        )
     parameters = [as_ranks(each) for each in zip(*gradients, strict=True)]
     places = list(range(len(parameters)))
-    if len({each[0].dtype.name for each in parameters}) != 1 or sorted(ready or places) != places:
-        raise ValueError(
-            "the gradients must have one type, and `ready` must name each of them once"
-        )
+    ready = places[::-1] if ready is None else list(ready)
+    if len({each[0].dtype.name for each in parameters}) != 1:
+        raise ValueError("the gradients must have one type; DDP keeps each type in its own buckets")
+    if sorted(ready) != places:
+        raise ValueError(f"`ready` must name each parameter from 0 to {places[-1]} once")
+    if bucket_cap_mb is not None and not 0 <= bucket_cap_mb < np.inf:
+        raise ValueError(f"bucket_cap_mb must be finite and at least 0, not {bucket_cap_mb}")
     caps = [np.inf] * 2
     if as_count(step, "step"):
-        places = list(ready or places[::-1])
+        places = list(ready)
         caps = [_MIB, 25 * _MIB] if bucket_cap_mb is None else [int(bucket_cap_mb * _MIB)] * 2
     sizes = [0]
     for first, *_ in map(parameters.__getitem__, places):

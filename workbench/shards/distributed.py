@@ -162,17 +162,24 @@ def allreduce(
     process group. The result is of their kind and on their device; `out` may be one of them.
     `chunk` is the most elements in a message, and never shows in the bits.
     """
+    transport = transport_for(comm)
 
     def prepare() -> tuple[_Job, Offer]:
         job = _Job(addends, mean, accumulate, out, chunk)
+        if job.device is None and not transport.has_host:
+            raise ValueError("NCCL carries only GPU tensors; move the addends to the GPU")
         return job, Offer(job.terms, len(job.ranks))
 
-    job, counts = agree(transport := transport_for(comm), prepare)
+    job, counts = agree(transport, prepare)
     scale = (
         fold.mean_scale(sum(counts), job.accumulator) if mean else np.ones(1, job.accumulator.dtype)
     )
     if job.totals.size:
-        _run(job, transport, counts, scale)
+        try:
+            _run(job, transport, counts, scale)
+        except BaseException as error:
+            transport.abandon(error)
+            raise
     if job.totals is not job.target:
         cast("Array", job.target)[...] = job.totals
     return job.out[()] if out is None and isinstance(job.out, np.ndarray) else job.out

@@ -64,6 +64,14 @@ def check_target(out: Any, target: Data, like: Data) -> None:
         isinstance(target, np.ndarray) and not target.flags.writeable
     ):
         raise ValueError("out is read-only; pass a writable array, or leave it out")
+    if getattr(out, "is_neg", bool)():
+        raise ValueError("out is a negated view, which cannot be written here; use resolve_neg()")
+    if isinstance(target, np.ndarray) and target.size and _repeats(target):
+        raise ValueError("out is expanded, so its elements share memory; pass a copy of it")
+
+
+def _repeats(x: Array) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True))
 
 
 def can_write_directly(target: Array, ranks: list[Array]) -> bool:

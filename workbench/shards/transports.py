@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Final, Protocol, TypeAlias
@@ -19,17 +20,33 @@ _TAGS: Final = 1 << 24
 Messages: TypeAlias = Sequence[tuple[int, Data]]  # Each a peer, and a contiguous vector.
 Wait: TypeAlias = Callable[[], None]
 
+# Channels left in mid-exchange. The traceback keeps alive the buffers that late messages land in.
+_abandoned: list[tuple[Any, BaseException]] = []
+
 
 class Transport(Protocol):
     rank: int
     size: int
     round_bytes: int  # What a process folds in one round.
+    has_host: bool  # Whether it carries data that is not on a GPU.
 
     def gather(self, record: Array) -> Array:
         """Every process's bytes, as rows. All have one length."""
 
     def start(self, sends: Messages, receives: Messages) -> Wait:
         """Between two processes, the k-th message sent goes to the k-th receive."""
+
+    def abandon(self, error: BaseException) -> None:
+        """This process has left an exchange that the others are still in."""
+
+
+def _require_in_step(channel: Any) -> None:
+    for abandoned, error in _abandoned:
+        if abandoned is channel:
+            raise RuntimeError(
+                f"{type(error).__name__} cut short an earlier allreduce on this communicator,"
+                " so the processes are out of step; end the job"
+            ) from error
 
 
 def _outgoing(x: Data) -> Array:
@@ -53,12 +70,19 @@ def _private_key() -> Any:
 
 class Mpi:
     round_bytes = 1 << 22  # This stays in the cache.
+    has_host = True
 
     def __init__(self, comm: Any) -> None:
         # On a duplicate, no receive of the user's can take one of our messages.
         if comm.Get_attr(_private_key()) is None:
             comm.Set_attr(_private_key(), comm.Dup())
         self._comm, self.rank, self.size = comm.Get_attr(_private_key()), comm.rank, comm.size
+        _require_in_step(self._comm)
+
+    def abandon(self, error: BaseException) -> None:
+        _abandoned.append((self._comm, error))
+        # At exit, abort the job: MPI_Finalize would wait for ever for those that wait for us.
+        importlib.import_module("mpi4py.run").set_abort_status(1)
 
     def gather(self, record: Array) -> Array:
         self._comm.Allgather(record, records := np.empty((self.size, len(record)), np.uint8))
@@ -85,11 +109,15 @@ class Torch:
         self._torch, self._group = sys.modules["torch"], group
         self.rank, self.size = group.rank(), group.size()
         backends = self._torch.distributed.get_backend_config(group)
-        self._has_host, self._has_gpu = "cpu:" in backends, "cuda:nccl" in backends
+        self.has_host, self._has_gpu = "cpu:" in backends, "cuda:nccl" in backends
         self._posted = collections.Counter[tuple[Any, int]]()
+        _require_in_step(group)
+
+    def abandon(self, error: BaseException) -> None:
+        _abandoned.append((self._group, error))
 
     def gather(self, record: Array) -> Array:
-        own = self._torch.from_numpy(record).to("cpu" if self._has_host else "cuda")
+        own = self._torch.from_numpy(record).to("cpu" if self.has_host else "cuda")
         records = own.new_empty(self.size, len(record))
         self._torch.distributed.all_gather(list(records), own, self._group)
         return np.asarray(records.cpu().numpy())
@@ -111,14 +139,12 @@ class Torch:
             works = self._post(
                 *([(peer, self._on_gpu(x)) for peer, x in each] for each in (sends, receives))
             )
-        elif self._has_host or not (sends or receives):
+        else:
             tensor, landings = self._torch.from_numpy, [_landing(x) for _, x in receives]
             works = self._post(
                 [(peer, tensor(np.require(_outgoing(x), requirements="W"))) for peer, x in sends],
                 [(peer, tensor(x)) for (peer, _), x in zip(receives, landings, strict=True)],
             )
-        else:
-            raise ValueError("NCCL carries only GPU tensors; move the addends to the GPU")
 
         def wait() -> None:
             for work in works:
