@@ -29,6 +29,7 @@ benchmark: .venv/installed-benchmark
 	$(BIN)/python -m benchmarks.tokens
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.distributed
+	$(BIN)/python -m benchmarks.strain
 
 # Dependency groups need pip 25.1.
 .venv/installed: pyproject.toml

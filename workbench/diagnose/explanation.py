@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from fractions import Fraction
+from itertools import islice
 from typing import Any, Final
 
 import numpy as np
 
 from workbench.backends import cpu
 from workbench.diagnose.bounds import could_be_rounding
-from workbench.diagnose.collective_search import explain_collective
+from workbench.diagnose.collective_search import MOST_RANKS, explain_collective
 from workbench.diagnose.judgements import judgement, listed
 from workbench.diagnose.methods import SCALINGS, Method, scaled, unscaled_methods
 from workbench.numerics.bits import short_decimal, ulps, with_bits
@@ -239,7 +240,9 @@ def _parting(x: Array, first: Explanation, second: Explanation) -> Parting:
 def _is_reduced_array(x: Any, result: Any) -> bool:
     if math.prod(getattr(result, "shape", ())) < 2 or not hasattr(x, "__len__"):
         return False
-    return len(x) > 1 and all(np.shape(rank) == tuple(result.shape) for rank in x)
+    return len(x) > 1 and all(
+        np.shape(rank) == tuple(result.shape) for rank in islice(x, MOST_RANKS)
+    )
 
 
 @ieee_mode
@@ -251,6 +254,8 @@ def explain(x: Any, result: Any, other: Any = None) -> Any:
     the known collectives.
     """
     if other is None and _is_reduced_array(x, result):
+        if len(x) > MOST_RANKS:
+            raise ValueError(f"explain takes up to {MOST_RANKS:,} ranks, not {len(x):,}")
         found = explain_collective([host_array(rank) for rank in x], host_array(result))
         # A square of values with its row sums has these shapes too.
         if found.matches or tuple(result.shape) != (len(x),):

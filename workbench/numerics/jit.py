@@ -6,6 +6,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
@@ -88,7 +89,21 @@ def specialise(function: Callable[..., Any], *argument_types: Any) -> Callable[.
         dispatcher = numba.njit(cache=True, **_OPTIONS)(variant)
     except RuntimeError:  # No folder is writable, so compile in every process.
         dispatcher = numba.njit(**_OPTIONS)(variant)
-    return cast(Callable[..., Any], cast(Any, dispatcher).compile(argument_types))
+    return cast(Callable[..., Any], _aside(cast(Any, dispatcher).compile, argument_types))
+
+
+def _aside(work: Callable[[Any], Any], argument: Any) -> Any:
+    """On another thread. LLVM's callbacks would swallow Ctrl-C, and spoil what was compiled."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        future = pool.submit(work, argument)
+    except RuntimeError:  # The interpreter is shutting down, or has no thread to spare.
+        return work(argument)
+    finally:
+        pool.shutdown(wait=False)
+    while not wait([future], 0.1).done:  # An endless wait does not hear every signal.
+        pass
+    return future.result()
 
 
 def _helper_sources(function: Callable[..., Any]) -> list[Path]:
