@@ -1,6 +1,6 @@
 """Why floating-point results change in their last bits, and how to make them stay."""
 
-from workbench import data, orders, shards, testing, tokens, views
+from workbench import data, orders, puzzles, shards, testing, tokens, views
 from workbench.backends.choice import capabilities
 from workbench.backends.device.strategies import ReductionConfig
 from workbench.backends.emulator.run import emulate
@@ -74,6 +74,7 @@ __all__ = [
     "needs",
     "norm",
     "orders",
+    "puzzles",
     "reduce",
     "reveal",
     "run_deterministic",

@@ -1,0 +1,26 @@
+"""The checks behind the puzzle notebook. They judge what an answer does, and never its text."""
+
+from typing import Any, Final
+
+from workbench.puzzles.catalogue import PUZZLES
+from workbench.puzzles.kernels import judge_kernel
+from workbench.puzzles.programs import judge_program
+from workbench.puzzles.verdicts import NOT_RUN, Mistake, Verdict
+
+__all__ = ["NAMES", "Verdict", "check"]
+
+NAMES: Final = (*PUZZLES, "tokens")
+
+
+def check(name: str, answer: Any) -> Verdict:
+    """Judge a `@cuda.jit` kernel, or for "tokens" a `Program`. No answer makes this raise.
+
+    The verdict is true only if the answer passed, and its `require()` raises if it did not.
+    """
+    if not isinstance(name, str) or name not in NAMES:
+        raise ValueError(f"the first argument names a puzzle, one of {', '.join(NAMES)}")
+    try:
+        return judge_program(answer) if name == "tokens" else judge_kernel(name, answer)
+    except Mistake as found:
+        setting = found.setting or NOT_RUN
+        return Verdict(name, False, found.finding, found.hint, found.evidence, setting)

@@ -1,0 +1,120 @@
+"""Run a student's kernel on every case of its puzzle, under many schedules."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from typing import Any, Final
+
+import numpy as np
+
+from workbench import data, extras, orders
+from workbench.backends.emulator.races import Race
+from workbench.backends.emulator.run import Run, emulate
+from workbench.backends.emulator.tracing import Tracer
+from workbench.numerics.float_mode import ieee_mode
+from workbench.numerics.formats import Array
+from workbench.orders import Order
+from workbench.puzzles import faults, rules
+from workbench.puzzles.catalogue import PUZZLES, Case, Puzzle
+from workbench.puzzles.sums import UNWRITTEN, Sums, sources_of
+from workbench.puzzles.verdicts import Lines, Mistake, Trees, Verdict
+from workbench.words import counted
+
+SEEDS: Final = 16
+_PATIENCE: Final = 100_000  # Enough for one thread to do everything, and yet a hang ends at once.
+
+
+def _input(case: Case, seed: int) -> Array:
+    x = data.adversarial(int(np.prod(case.shape)), seed=seed).reshape(case.shape)
+    return np.full_like(x, -0.0) if case.is_zeros else x
+
+
+def _run(puzzle: Puzzle, kernel: Any, case: Case, seed: int) -> tuple[Run, dict[str, Array]]:
+    x = _input(case, seed)
+    sizes = {"totals": case.blocks, "scratch": 1024, "mailbox": x.size}
+    arrays: dict[str, Array] = {name: np.full(size, UNWRITTEN) for name, size in sizes.items()}
+    arrays |= {name: np.zeros(1, np.int32) for name in ("arrivals", "flag")}
+    arrays |= {"x": x, "out": np.full(sources_of(puzzle, x)[0], UNWRITTEN)}
+    arrays = {name: arrays[name] for name in puzzle.parameters}
+    # A print or a warning would come once for every run.
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        try:
+            return emulate(
+                kernel,
+                case.blocks,
+                case.threads,
+                *arrays.values(),
+                seed=seed,
+                shared_bytes=4 * case.threads,
+                resident_blocks=case.resident,
+                max_steps=_PATIENCE,
+            ), arrays
+        except Exception as error:  # Numba's refusals share no base class.
+            raise faults.explained(error, kernel) from None
+
+
+def _races(puzzle: Puzzle, run: Run) -> list[Race]:
+    """The block that has seen every ticket may reset the counter with a plain write."""
+    reset = ("atomically updates", "writes") if puzzle.most_looks else None
+    return [each for each in run.races if (each.first.verb, each.second.verb) != reset]
+
+
+def _raced(puzzle: Puzzle, kernel: Any, case: Case, race: Race) -> Mistake:
+    def is_right(order: Any, seed: int) -> bool:
+        with contextlib.suppress(Mistake):
+            arrays = _run(puzzle, kernel, case, seed)[1]
+            return bool(Sums(puzzle, _input(case, seed), arrays["out"], order, "").is_right.all())
+        return False
+
+    marks = [(f"{each.thread} {each.verb} it", each.location) for each in (race.first, race.second)]
+    seeds = tuple(is_right(puzzle.order, seed) for seed in range(SEEDS)) if puzzle.order else ()
+    return Mistake(f"a race on {race.element}", puzzle.race_hint, Lines(marks, seeds))
+
+
+def _own_order(run: Run, x: Array, out: Array) -> Order:
+    """Where any order will do. If this is no sum of all of x, a stand-in lets `Sums` say why."""
+    with contextlib.suppress(ValueError):
+        if (order := run.order(x, out)).n == x.size:
+            return order
+    return orders.halving(x.size)
+
+
+def _setting(case: Case, seed: int) -> str:
+    values = " × ".join(f"{size:,}" for size in case.shape)
+    values += " negative zeros" if case.is_zeros else " values"
+    resident = f", {counted(case.resident, 'block')} at a time" if case.resident else ""
+    launch = f"{case.blocks} × {case.threads} threads{resident}"
+    return f"Emulated on {values}, with {launch}, seed {seed}."
+
+
+@ieee_mode
+def judge_kernel(name: str, kernel: Any) -> Verdict:
+    extras.needs("cuda", "checking a kernel")
+    puzzle = PUZZLES[name]
+    faults.require_kernel(kernel, puzzle.parameters)
+    order, label, lucky, passed = puzzle.order, "wanted", None, []
+    for seed, case in itertools.product(range(SEEDS), puzzle.cases):
+        try:
+            run, arrays = _run(puzzle, kernel, case, seed)
+            x, out = arrays["x"], arrays["out"]
+            if races := _races(puzzle, run):
+                raise _raced(puzzle, kernel, case, races[0])
+            rules.enforce(puzzle, run._launches[0], arrays)
+            if order is None:
+                order = {x.size: _own_order(run, x, out)}.__getitem__
+                label = f"the first run, with {case.blocks} × {case.threads} threads"
+            sums = Sums(puzzle, x, out, order, label)
+            sums.judge(Tracer(run._launches, x))
+            passed.append(sums.traces[0] if sums.traces[0].order.n > 1 else sums.cells)
+        except Mistake as mistake:
+            mistake.setting = mistake.setting or _setting(case, seed)
+            if not (isinstance(mistake.evidence, Trees) and sums.is_right.all()):
+                raise
+            lucky = lucky or mistake  # A wrong order convinces more where it changes the bits.
+    if lucky:
+        raise lucky
+    setting = (
+        f"Emulated on {counted(len(puzzle.cases), 'launch', 'launches')}, under {SEEDS} seeds."
+    )
+    return Verdict(name, True, "the right order and bits, and no race", "", passed[0], setting)

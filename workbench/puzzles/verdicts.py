@@ -1,0 +1,86 @@
+"""What a check says, and the evidence that it keeps for a picture."""
+
+from dataclasses import dataclass
+from typing import Final, NamedTuple, TypeAlias
+
+from workbench.backends.emulator.ptx import Location
+from workbench.numerics.formats import Array
+from workbench.orders import Trace
+from workbench.tokens.checking.report import Report
+
+NOT_RUN: Final = "The answer was not run."
+
+
+class Lines(NamedTuple):
+    """What happened at some lines of the answer."""
+
+    marks: list[tuple[str, Location]]
+    is_right: tuple[bool, ...] = ()  # For a race: under each seed, whether the bits survived it.
+
+    def __str__(self) -> str:
+        return "\n".join(f"{what} at {location}" for what, location in self.marks)
+
+
+class Cells(NamedTuple):
+    """The elements of an array. Each is 0 if it plays no part, 1 if it is right, 2 or 3 if not."""
+
+    name: str
+    kinds: Array
+    legend: tuple[str, ...]  # From kind 1.
+
+
+class Shares(NamedTuple):
+    additions: Array  # For each thread of the grid.
+    limit: int
+
+
+class Trees(NamedTuple):
+    names: tuple[str, str]
+    traces: tuple[Trace, Trace]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {trace}" for name, trace in zip(*self, strict=True))
+
+
+Evidence: TypeAlias = Lines | Cells | Shares | Trees | Trace | Report | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verdict:
+    """`finding` is the first thing that was wrong, and `hint`, empty on a pass, what to try."""
+
+    puzzle: str
+    passed: bool
+    finding: str
+    hint: str
+    evidence: Evidence
+    setting: str  # How the answer was run.
+
+    @property
+    def headline(self) -> str:
+        return f"{'PASSED' if self.passed else 'FAILED'} {self.puzzle}: {self.finding}"
+
+    def require(self) -> None:
+        """Raise an AssertionError unless it passed. Unlike `assert`, this survives `python -O`."""
+        __tracebackhide__ = True
+        if not self.passed:
+            raise AssertionError(repr(self))
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        has_text = isinstance(self.evidence, Lines | Trees | Trace | Report)
+        details = str(self.evidence).splitlines() if has_text else []
+        hint = [f"Hint: {self.hint}"] if self.hint else []
+        return "\n  ".join([self.headline, self.setting, *details, *hint])
+
+
+@dataclass
+class Mistake(Exception):
+    """Ends a check, which turns it into a verdict."""
+
+    finding: str
+    hint: str
+    evidence: Evidence = None
+    setting: str = ""
