@@ -1,8 +1,10 @@
+import shutil
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from IPython.core.formatters import DisplayFormatter
+from PIL import Image
 
 import workbench as wb
 from tests import oracles
@@ -17,8 +19,12 @@ TYPED |= {"text": text_of("sliding_slice"), "arguments": "[1, 100]"}
 
 def shown(explorer):
     """The message and the picture that a user sees."""
-    _, message, image = explorer.widget.children
+    _, message, image, _ = explorer.widget.children
     return message.value, bytes(image.value)
+
+
+def marked(explorer):
+    return [name for name, control in explorer.controls.items() if control.layout.border_bottom]
 
 
 def title(explorer):
@@ -83,9 +89,43 @@ def test_a_bad_value_shows_its_cause_as_text_and_keeps_the_picture(name, control
     explorer.controls[control].value = text
     message, picture = shown(explorer)
     assert cause in message
-    assert picture == before[1]
+    assert (picture, marked(explorer)) == (before[1], [control])
     explorer.controls[control].value = good
-    assert shown(explorer) == before
+    assert (shown(explorer), marked(explorer)) == (before, [])
+
+
+def test_the_bad_value_keeps_the_blame_when_another_control_moves():
+    explorer = views.explore_orders()
+    explorer.controls["tree"].value = "(0+"
+    explorer.controls["seed"].value = 1
+    assert marked(explorer) == ["tree"]
+    assert ">your tree: " in shown(explorer)[0]
+
+
+def test_an_unforeseen_error_is_shown_too(monkeypatch):
+    explorer = views.explore_spread()
+    monkeypatch.setattr("workbench.diagnose.divergence.spread", lambda *_: 1 // 0)
+    explorer.controls["seed"].value = 1
+    assert "seed: ZeroDivisionError" in shown(explorer)[0]
+
+
+def test_saving_writes_what_is_on_show_and_replaces_nothing(tmp_path, monkeypatch):
+    (folder := tmp_path / "<b>").mkdir()
+    monkeypatch.chdir(folder)
+    (mine := folder / "3-in-float32-is-40400000.svg").write_text("mine")
+    explorer = views.explore_bits()
+    explorer.controls["number"].value = "3"
+    svg, png, status = explorer.widget.children[-1].children
+    png.click()
+    svg.click()
+    assert "&lt;b&gt;/3-in-float32-is-40400000-2.svg<" in status.value
+    assert "3 in float32 is 40400000" in mine.with_stem(f"{mine.stem}-2").read_text()
+    assert mine.read_text() == "mine"
+    with Image.open(mine.with_suffix(".png")) as picture:
+        assert picture.width == 2700
+    shutil.rmtree(folder)
+    svg.click()
+    assert "Not saved: " in status.value
 
 
 @pytest.mark.parametrize(

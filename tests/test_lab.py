@@ -1,8 +1,4 @@
 import json
-import os
-import subprocess
-import sys
-import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -10,6 +6,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
+from tests.servers import running_lab
 from workbench import lab
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
@@ -31,19 +28,8 @@ def test_copies_are_made_once_and_edits_are_kept(tmp_path):
 
 @pytest.fixture
 def server(tmp_path):
-    """What a running `workbench lab` records about itself."""
-    homes = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("RUNTIME", "CONFIG")}
-    command = [sys.executable, "-m", "workbench", "lab", str(tmp_path / "course"), "--no-browser"]
-    with subprocess.Popen([*command, "--port", "0"], env=os.environ | homes) as process:
-        try:
-            deadline = time.monotonic() + 120
-            while not list(tmp_path.glob("RUNTIME/jpserver-*-open.html")):
-                assert process.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.1)
-            yield json.loads(next(tmp_path.glob("RUNTIME/jpserver-*.json")).read_text())
-        finally:
-            process.terminate()
+    with running_lab(tmp_path) as record:
+        yield record
 
 
 def test_the_lab_serves_the_notebooks_on_loopback_behind_a_token(server):
@@ -54,6 +40,8 @@ def test_the_lab_serves_the_notebooks_on_loopback_behind_a_token(server):
         assert NOTEBOOKS[0].name in [each["name"] for each in json.load(answer)["content"]]
     with pytest.raises(urllib.error.HTTPError, match="403"):
         fetch(address)
+    with fetch(f"{server['url']}lab?token={server['token']}") as answer:
+        assert b'"can_install": false' in answer.read()  # So it asks no registry.
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -1,5 +1,6 @@
 import base64
 import io
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 import workbench as wb
 from tests import oracles
 from workbench import orders
+from workbench.views.picture import painted
 from workbench.views.tree_layout import TreeLayout
 
 FOUR = np.float32([2**24, 1, 1, -(2**24)])
@@ -101,6 +103,25 @@ def test_drawing_on_your_own_axes_leaves_the_rest_of_the_figure_alone():
     assert (is_inked.shape, is_inked[:, :500].any(), is_inked[:, 500:].any()) == ((400, 1000), 1, 0)
     figure.savefig(file := io.StringIO(), format="svg")
     assert "12 orders give 3" in file.getvalue()
+
+
+def test_a_name_is_never_read_as_a_formula_or_as_markup():
+    name = r"$\nothing{$<b>"  # Matplotlib would fail to parse it.
+    found = wb.diff({name: FOUR}, {name: FOUR[::-1]})
+    data, _ = DisplayFormatter().format(found)
+    assert set(data) == {"text/plain", "image/png"}
+    figure = painted(lambda _, sheet: sheet.begin(1, name, name), None)
+    figure.savefig(file := io.StringIO(), format="svg")
+    assert not ElementTree.fromstring(file.getvalue()).findall(".//{*}b")
+
+
+def test_the_strip_of_leaves_shows_a_stride_in_a_large_tree():
+    def shades(order):
+        strip = pixels_of(order)[150, 50:-50].astype(int).sum(axis=1)
+        return np.count_nonzero(np.diff(strip) < -100)  # From light back to dark.
+
+    assert shades(orders.pairwise(1024)) == 0
+    assert shades(orders.halving(1024)) > 30
 
 
 def test_what_has_no_picture_is_refused():

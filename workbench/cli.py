@@ -2,37 +2,28 @@
 
 import argparse
 import functools
-import json
-import math
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
 from tqdm import tqdm
 
-import workbench
-from workbench import lab
-from workbench.diagnose.comparison import Comparison, compare, signed
+from workbench import __version__, lab
 from workbench.diagnose.differences import Diff, diff_values, opened
-from workbench.diagnose.tables import layout, printable
+from workbench.diagnose.tables import printable
+from workbench.diagnose.tensor_sums import compare_each, report
 from workbench.files import load, load_all
-from workbench.files.binary import UnreadableTypeError
-from workbench.numerics.bits import hex_of
-from workbench.numerics.formats import FORMATS
-
-_TABLES_UP_TO = 4  # More tensors than this get one line each.
-_SUMMARY_ORDERS = ("left_fold", "numpy_sum", "canonical", "sharded_8")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="workbench", description=workbench.__doc__)
-    parser.add_argument("--version", action="version", version=workbench.__version__)
+    purpose = "Why floating-point results change in their last bits, and how to make them stay."
+    parser = argparse.ArgumentParser(prog="workbench", description=purpose)
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
     summing = commands.add_parser("compare", help="sum a file's tensors in every order")
     summing.add_argument("file", metavar="FILE", help=".safetensors, .pt, .npy, .npz, text or raw")
-    summing.add_argument("--name", metavar="TENSOR", help="only this tensor, or this CSV column")
     summing.add_argument("--json", action="store_true", help="print every figure as JSON")
     summing.add_argument(
         "--accumulate", metavar="DTYPE", help="the format to add in (float32 or wider)"
@@ -44,8 +35,8 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits 0 for the same bits, 1 for a difference, 2 for an error.",
     )
     differing.add_argument("files", metavar="FILE", nargs=2, help="as for compare")
-    differing.add_argument("--name", metavar="TENSOR", help="only this tensor, or this CSV column")
     for each in (summing, differing):
+        each.add_argument("--name", metavar="TENSOR", help="only this tensor, or this CSV column")
         each.add_argument("--dtype", help="the type of raw binary, or to read text as (float64)")
         each.add_argument(
             "--decimal", choices=[".", ","], metavar="MARK", help="text's decimal mark: . or ,"
@@ -57,37 +48,26 @@ def _parser() -> argparse.ArgumentParser:
     opening.add_argument("directory", metavar="DIR", nargs="?", help="where your copies are kept")
     opening.add_argument("--no-browser", action="store_true", help="only print the address")
     opening.add_argument("--port", type=int, help="the port to listen on, on 127.0.0.1")
+
+    exporting = commands.add_parser("export", help="write the notebooks as static HTML")
+    exporting.add_argument(
+        "folder", metavar="FOLDER", nargs="?", default=lab.LESSONS, help="notebooks of your own"
+    )
+    exporting.add_argument(
+        "--to", metavar="DIR", default="workbench-course", help="where to write (%(default)s)"
+    )
     return parser
 
 
-def _compare_file(options: argparse.Namespace) -> tuple[dict[str, Comparison], dict[str, str]]:
-    """The comparison of each tensor of floats, and for each other one the reason why not."""
+def _compare_file(options: argparse.Namespace) -> str:
     reading = {"dtype": options.dtype, "decimal": options.decimal}
     if options.name is None:
         arrays = load_all(options.file, **reading)
     else:
         arrays = {options.name: load(options.file, options.name, **reading)}
-    compared, skipped = {}, {}
-    is_hidden = len(arrays) == 1 or None  # None leaves the bar out where there is no terminal.
-    with tqdm(arrays, unit="tensor", leave=False, disable=is_hidden) as names:
-        for name in names:
-            try:
-                values = arrays[name]
-            except UnreadableTypeError as error:
-                if len(arrays) == 1:
-                    raise
-                skipped[name] = str(error).rpartition(": ")[2]
-                continue
-            found = FORMATS.get(values.dtype.name)
-            if found is None or not found.is_float:
-                skipped[name] = f"{values.dtype.name} is not a float format"
-            elif not values.size:
-                skipped[name] = "it is empty"
-            else:
-                compared[name] = compare(values, accumulate=options.accumulate)
     if not arrays:
         raise ValueError(f"{options.file}: it holds no arrays")
-    return compared, skipped
+    return report(*compare_each(arrays, options.accumulate), options.json)
 
 
 def _diff_files(options: argparse.Namespace) -> Diff:
@@ -99,62 +79,13 @@ def _diff_files(options: argparse.Namespace) -> Diff:
     return diff_values(a, b, functools.partial(tqdm, unit="tensor", leave=False, disable=None))
 
 
-def _number(value: Any) -> float | str:
-    """JSON has no infinity or NaN, so those become strings."""
-    return float(value) if math.isfinite(value) else str(float(value))
+def _export(options: argparse.Namespace) -> str:
+    from workbench.export import export  # nbconvert is slow to load.
 
-
-def _as_json(comparison: Comparison) -> dict[str, Any]:
-    return {
-        "n": comparison.n,
-        "dtype": comparison.exact.dtype.name,
-        "accumulate": comparison.accumulator.name,
-        "exact": {"result": _number(comparison.exact), "bits": hex_of(comparison.exact)},
-        "exact_float64": _number(comparison.exact_float64),
-        "condition": _number(comparison.condition),
-        "orders": {
-            row.name: {
-                "result": _number(row.result),
-                "bits": row.bits,
-                "ulps": row.ulps,
-                "error": _number(row.error),
-                "bound": _number(row.bound),
-                "depth": row.depth,
-            }
-            for row in comparison.rows
-        },
-    }
-
-
-def _summary(compared: dict[str, Comparison]) -> str:
-    table: list[tuple[str, ...]] = [
-        ("tensor", "values", "exact bits", "condition", "results", *_SUMMARY_ORDERS)
-    ]
-    for name, each in compared.items():
-        steps = {row.name: signed(row.ulps) for row in each.rows}
-        facts = f"{each.n:,}", hex_of(each.exact), f"{each.condition:.3g}", str(each.distinct)
-        table.append((printable(name), *facts, *(steps[order] for order in _SUMMARY_ORDERS)))
-    varying = sum(each.distinct > 1 for each in compared.values())
-    return (
-        f"{layout(table)}\n\n{sum(each.n for each in compared.values()):,} values in"
-        f" {len(compared):,} tensors. The order changes the bits of {varying:,} of their sums.\n"
-        "The last four columns are errors in ulps. For every order, use --name TENSOR or --json."
-    )
-
-
-def _report(compared: dict[str, Comparison], skipped: dict[str, str], as_json: bool) -> str:
-    if as_json:
-        tensors = {name: _as_json(each) for name, each in compared.items()}
-        return json.dumps({"tensors": tensors, "skipped": skipped}, indent=2, allow_nan=False)
-    if len(compared) > _TABLES_UP_TO:
-        parts = [_summary(compared)]
-    else:
-        parts = [f"{printable(name)}\n{each}" for name, each in compared.items()]
-    if skipped:
-        parts.append(
-            "\n".join(printable(f"skipped {name}: {why}") for name, why in skipped.items())
-        )
-    return "\n\n".join(parts)
+    source, destination = (Path(each).expanduser() for each in (options.folder, options.to))
+    for warning in export(source, destination):
+        print(f"workbench: {printable(warning)}", file=sys.stderr)
+    return printable(f"Open {destination.resolve() / 'index.html'}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -170,8 +101,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "diff":
             status = int((found := _diff_files(options)).count > 0)
             print(found, flush=True)
+        elif options.command == "export":
+            print(_export(options), flush=True)
         else:
-            print(_report(*_compare_file(options), options.json), flush=True)
+            print(_compare_file(options), flush=True)
         return status
     except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

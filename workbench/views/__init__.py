@@ -10,6 +10,7 @@ from workbench.diagnose.explanation import Explanation, Parting
 from workbench.diagnose.revealing.revelation import Revelation
 from workbench.numerics.bits import Bits
 from workbench.orders import Difference, Order, Trace
+from workbench.puzzles import Verdict
 from workbench.shards import Exchange, ShardPlan
 from workbench.tokens.checking.barriers import Elimination
 from workbench.tokens.checking.report import Report
@@ -19,19 +20,18 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from workbench.views.collectives import explore_collectives
     from workbench.views.explorers import (
         explore_addition,
         explore_bits,
         explore_condition,
         explore_length,
         explore_orders,
-        explore_shards,
+        explore_reveal,
         explore_spread,
         explore_stall,
     )
     from workbench.views.kernel_explorers import explore_drift, explore_schedules, explore_steps
-    from workbench.views.revelations import explore_reveal
+    from workbench.views.rank_explorers import explore_collectives, explore_shards
     from workbench.views.sheet import Painter
     from workbench.views.token_explorers import (
         explore_barriers,
@@ -78,6 +78,7 @@ _PAINTERS: Final[dict[type, tuple[str, str]]] = {
     Explanation: ("diagnoses", "paint_explanation"),
     Parting: ("diagnoses", "paint_parting"),
     Revelation: ("revelations", "paint_revelation"),
+    Verdict: ("puzzles", "paint_verdict"),
 }
 
 
@@ -92,13 +93,13 @@ def _painter(result: Any) -> "Painter":
 
 def draw(result: Any, ax: "Axes | None" = None) -> "Figure":
     """Draw a result on `ax`, or on a figure of its own. Returns the figure, for `savefig`."""
-    from workbench.views.sheet import painted
+    from workbench.views.picture import painted
 
     return painted(_painter(result), result, ax)
 
 
 def _notebook_bundle(result: Any, **_filters: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    from workbench.views.sheet import still
+    from workbench.views.picture import still
 
     return still(draw(result), repr(result))
 
@@ -108,11 +109,8 @@ for _kind in _PAINTERS:
 
 
 def __getattr__(name: str) -> Any:
-    for module in (
-        ("explorers", "kernel_explorers", "token_explorers", "revelations", "collectives")
-        if name in __all__
-        else ()
-    ):
+    modules = ("explorers", "kernel_explorers", "rank_explorers", "token_explorers")
+    for module in modules if name in __all__ else ():
         if explorer := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
             return explorer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

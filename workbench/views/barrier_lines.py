@@ -62,11 +62,8 @@ def paint_elimination(found: Elimination, sheet: Sheet) -> None:
         "One block, unrolled. A filled circle writes and a hollow one loads. An arc is a pair that"
         " needs a barrier; a red one has none."
     )
-    sheet.begin(
-        bottom + 0.35 + LINE * len(notes),
-        f"{clipped(found.execution.name, 30)}: {found.summary}",
-        subtitle,
-    )
+    title = f"{clipped(found.execution.name, 30)}: {found.summary}"
+    sheet.begin(bottom + 0.35 + LINE * len(notes), title, subtitle)
     step = (RIGHT - _MARGIN) / (len(shown) + 1)
     at = [
         (_MARGIN + step * (each.number + 1), top + 0.4 + _ROW * rows[each.place]) for each in shown

@@ -38,6 +38,10 @@ class Scale(NamedTuple):
     write: Callable[[float], str] = "{:,.6g}".format
     limits: tuple[float, float] | None = None  # By default, the first tick and the last.
 
+    @classmethod
+    def of_counts(cls, title: str, most: float) -> "Scale":
+        return cls(title, round_numbers(0, most, whole=True))
+
     def place(self, values: ArrayLike, start: float, end: float) -> Array:
         low, high = self.limits or self.ticks[[0, -1]]
         return np.asarray(start + (np.asarray(values) - low) / (high - low) * (end - start))
@@ -48,12 +52,8 @@ class Chart:
 
     def __init__(self, sheet: Sheet, across: Scale, up: Scale, margin: float) -> None:
         self._sheet, self._across, self._up = sheet, across, up
-        self.left, self.right, self.top, self.bottom = (
-            LEFT + 0.85,
-            RIGHT - margin,
-            TOP + 0.05,
-            HEIGHT - 0.62,
-        )
+        self.left, self.right = LEFT + 0.85, RIGHT - margin
+        self.top, self.bottom = TOP + 0.05, HEIGHT - 0.62
         xs, ys = self.x(across.ticks), self.y(up.ticks)
         sheet.lines([[(self.left, y), (self.right, y)] for y in ys], FAINT, 0.7)
         marks = [[(x, self.bottom), (x, self.bottom + 0.05)] for x in xs]
@@ -76,6 +76,11 @@ class Chart:
     def points(self, x: Array, y: Array) -> Array:
         """The finite ones, as places on the sheet."""
         return np.column_stack([self.x(x), self.y(y)])[np.isfinite(y)]
+
+    def bars(self, centres: Array, width: float, heights: ArrayLike, colour: str) -> None:
+        lefts, rights = self.x(centres - 0.42 * width), self.x(centres + 0.42 * width)
+        tops = self.y(heights)
+        self._sheet.boxes(lefts, tops, rights - lefts, self.bottom - tops, colour)
 
     def name_lines(self, lines: list[tuple[Array, str, str]]) -> None:
         """Write each line's name, in its colour, level with its end, as far as the others allow."""

@@ -66,13 +66,10 @@ def paint_comparison(comparison: Comparison, sheet: Sheet) -> None:
     rows, exact = comparison.rows, hex_of(comparison.exact)
     subtitle = counted(comparison.n, f"{comparison.exact.dtype} value")
     subtitle += f", added in {comparison.accumulator}. True sum {comparison.exact_float64!r}"
-    subtitle += (
-        "."
-        if math.isnan(comparison.condition)
-        else f", condition number {comparison.condition:.3g}."
-    )
+    if not math.isnan(comparison.condition):
+        subtitle += f", condition number {comparison.condition:.3g}"
     ys = TOP + 0.05 + _ROW * np.arange(len(rows) + 2)
-    sheet.begin(ys[-1] + 0.45, _title(comparison), subtitle)
+    sheet.begin(ys[-1] + 0.45, _title(comparison), f"{subtitle}.")
     sheet.boxes(LEFT - 0.08, ys[1::2] - _ROW / 2, RIGHT - LEFT + 0.16, _ROW, tint(GREY, 0.06))
     columns = [
         ["order", "exact", *(row.name for row in rows)],

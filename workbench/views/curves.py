@@ -34,10 +34,8 @@ def _paint_curves(curves: ErrorCurves, sheet: Sheet, title: str, across: str, up
         sheet.lines([limit], tint(colour, 0.7), 1, dashed=True)
         sheet.lines([points], colour, 1.8)
         sheet.dots(points[:, 0], points[:, 1], 4.5, colour)
-        named += [
-            (points, name + " (overflows)" * bool(np.isinf(curves.errors[name]).any()), colour)
-        ]
-        named += [(limit, f"{name} bound", colour)]
+        overflows = " (overflows)" if np.isinf(curves.errors[name]).any() else ""
+        named += [(points, name + overflows, colour), (limit, f"{name} bound", colour)]
     chart.name_lines(named)
 
 
@@ -86,14 +84,8 @@ def paint_distances(
     across = Scale(
         f"distance from the {exact}, in ulps", round_numbers(low - width, high + width, True)
     )
-    up = Scale(counts_of, round_numbers(0, 1.1 * counts.max(initial=1), True))
-    chart = Chart(sheet, across, up, 0.3)
-    lefts, rights, tops = (
-        chart.x(centres - 0.43 * width),
-        chart.x(centres + 0.43 * width),
-        chart.y(counts),
-    )
-    sheet.boxes(lefts, tops, rights - lefts, chart.bottom - tops, SKY)
+    chart = Chart(sheet, across, Scale.of_counts(counts_of, 1.1 * counts.max(initial=1)), 0.3)
+    chart.bars(centres, width, counts, SKY)
     zero = float(chart.x(0))
     sheet.lines([[(zero, chart.top), (zero, chart.bottom)]], INK, 1, dashed=True)
     sheet.text(zero + 0.06, chart.top + 0.1, "exact", 8.5)
@@ -101,22 +93,19 @@ def paint_distances(
 
 
 def paint_stall(stall: Stall, sheet: Sheet) -> None:
-    stuck = {name: f"{name} at {short_decimal(stall.totals[name][-1])}" for name in stall.stuck}
-    title = (
-        "The total stops growing: " + ", ".join(stuck.values())
-        if stuck
-        else "No total stops growing"
-    )
-    wider = f", in a {stall.accumulator} accumulator" if stall.accumulator else ""
-    sheet.begin(
-        HEIGHT, title, f"A loop adds {stall.addend:g} to its total {stall.n:,} times{wider}."
-    )
+    stuck = [f"{name} at {short_decimal(stall.totals[name][-1])}" for name in stall.stuck]
+    title = f"The total stops growing: {', '.join(stuck)}" if stuck else "No total stops growing"
+    subtitle = f"A loop adds {stall.addend:g} to its total {stall.n:,} times"
+    subtitle += f", in a {stall.accumulator} accumulator." if stall.accumulator else "."
+    if lost := [name for name, totals in stall.totals.items() if np.isinf(totals[-1])]:
+        subtitle += f" It overflows in {' and '.join(lost)}."
+    sheet.begin(HEIGHT, title, subtitle)
     steps = np.unique(np.linspace(1, stall.n, 400).astype(int))
     curves = {name: totals[steps - 1].astype(float) for name, totals in stall.totals.items()}
     true_sums = stall.addend * steps
     reached = np.concatenate([true_sums, *curves.values()])
     up = Scale("running total", round_numbers(0, reached[np.isfinite(reached)].max()))
-    chart = Chart(sheet, Scale("values added", round_numbers(0, stall.n, True)), up, 1.75)
+    chart = Chart(sheet, Scale.of_counts("values added", stall.n), up, 1.75)
     named = [(chart.points(steps, true_sums), f"true sum {true_sums[-1]:.6g}", GREY)]
     sheet.lines([named[0][0]], tint(GREY, 0.3), 6)
     for (name, curve), colour in zip(curves.items(), _COLOURS, strict=False):
@@ -132,19 +121,13 @@ def paint_drift(drift: Drift, sheet: Sheet) -> None:
     rounds, pages = drift.distances.shape
     counts, numbers = np.count_nonzero(drift.distances, axis=1), np.arange(1, rounds + 1)
     title = f"Two runs agree on every bit of {pages:,} pages, in every round"
-    if counts.any():
-        title = (
-            f"Two runs part in round {numbers[counts > 0][0]},"
-            f" and up to {counts.max():,} of {pages:,} pages differ"
-        )
     subtitle = f"PageRank in float32, with one sum by the strategy {drift.strategy!r}, emulated."
     if counts.any():
+        title = f"Two runs part in round {numbers[counts > 0][0]},"
+        title += f" and up to {counts.max():,} of {pages:,} pages differ"
         subtitle += f" The largest gap is {counted(int(drift.distances.max()), 'ulp')}."
     sheet.begin(HEIGHT, title, subtitle)
     ticks = round_numbers(0, rounds, True)
     across = Scale("round", ticks[(ticks > 0) & (ticks <= rounds)], limits=(0.4, rounds + 0.6))
-    chart = Chart(
-        sheet, across, Scale("pages whose bits differ", round_numbers(0, pages, True)), 0.3
-    )
-    lefts, tops = chart.x(numbers - 0.4), chart.y(counts)
-    sheet.boxes(lefts, tops, chart.x(numbers + 0.4) - lefts, chart.bottom - tops, RED)
+    chart = Chart(sheet, across, Scale.of_counts("pages whose bits differ", pages), 0.3)
+    chart.bars(numbers, 1, counts, RED)

@@ -7,12 +7,11 @@ import numpy as np
 from workbench.diagnose.differences import ArrayDiff, Diff
 from workbench.diagnose.explanation import Explanation, Parting
 from workbench.numerics.bits import keys_of
-from workbench.views.chart import HEIGHT, Chart, Scale, round_numbers
+from workbench.views.chart import HEIGHT, Chart, Scale
 from workbench.views.curves import paint_distances
 from workbench.views.sheet import (
     FAINT,
     GREY,
-    INK,
     LEFT,
     LINE,
     PAPER,
@@ -25,7 +24,7 @@ from workbench.views.sheet import (
     raised,
     tint,
 )
-from workbench.views.trees import SideBySide, paint_side_by_side
+from workbench.views.trees import paint_difference
 
 _MAP_LEFT: Final = 5.05
 _MOST_NOTES: Final = 9
@@ -40,10 +39,8 @@ def _paint_histogram(sheet: Sheet, histogram: dict[int, int]) -> None:
         return str(2 ** int(power)) if power < 10 else f"2{raised(power)}"
 
     across = Scale("ulps apart, at least", ticks, write, (-0.6, last + 0.6))
-    up = Scale("elements", round_numbers(0, max(histogram.values(), default=1), True))
-    chart = Chart(sheet, across, up, RIGHT - _MAP_LEFT + 0.55)
-    lefts, tops = chart.x(powers - 0.42), chart.y(list(histogram.values()))
-    sheet.boxes(lefts, tops, chart.x(powers + 0.42) - lefts, chart.bottom - tops, SKY)
+    up = Scale.of_counts("elements", max(histogram.values(), default=1))
+    Chart(sheet, across, up, RIGHT - _MAP_LEFT + 0.55).bars(powers, 1, [*histogram.values()], SKY)
 
 
 def _paint_map(sheet: Sheet, name: str, found: ArrayDiff) -> None:
@@ -52,23 +49,18 @@ def _paint_map(sheet: Sheet, name: str, found: ArrayDiff) -> None:
     (rows, columns), (down, across) = found.sheet_shape, found.map.shape
     top, width = TOP + 0.3, RIGHT - _MAP_LEFT
     height = min(HEIGHT - 0.62 - top, 0.6 * down)
-    where = f"Where, in {clipped(name, 26)}" if name else "Where"
-    sheet.text(_MAP_LEFT, TOP + 0.08, f"{where}: darker is more", 9, INK, bold=True)
+    where = f"Where {clipped(name, 26)} differs" if name else "Where they differ"
+    sheet.text(_MAP_LEFT, TOP + 0.08, where, bold=True)
     sheet.boxes(_MAP_LEFT, top, width, height, PAPER, FAINT)
     y, x = np.nonzero(found.map)
     shades = tint(RED, 0.3 + 0.7 * found.map[y, x] / found.map.max())
-    sheet.boxes(
-        _MAP_LEFT + width * x / across,
-        top + height * y / down,
-        width / across,
-        height / down,
-        shades,
-    )
+    is_shaded = len(np.unique(found.map[y, x])) > 1
+    wide, tall = width / across, height / down
+    sheet.boxes(_MAP_LEFT + wide * x, top + tall * y, wide, tall, shades)
     sheet.text(_MAP_LEFT, top + height + 0.16, "0", 8.5, GREY)
     sheet.text(RIGHT, top + height + 0.16, f"{columns - 1:,}", 8.5, GREY, "right")
-    sheet.text(
-        _MAP_LEFT + width / 2, top + height + 0.4, "index along the last axis", 9, INK, "center"
-    )
+    axis = "index along the last axis" + "; darker where more differ" * is_shaded
+    sheet.text(_MAP_LEFT + width / 2, top + height + 0.4, axis, align="center")
     if rows > 1:
         sheet.text(_MAP_LEFT - 0.05, top + 0.06, "0", 8.5, GREY, "right")
         sheet.text(_MAP_LEFT - 0.05, top + height - 0.06, f"{rows - 1:,}", 8.5, GREY, "right")
@@ -76,9 +68,8 @@ def _paint_map(sheet: Sheet, name: str, found: ArrayDiff) -> None:
 
 def paint_diff(found: Diff, sheet: Sheet) -> None:
     notes = [line for line in repr(found).splitlines()[2:] if not line.startswith("ulps apart")]
-    notes = (
-        notes if len(notes) <= _MOST_NOTES else [*notes[: _MOST_NOTES - 1], "... print it for more"]
-    )
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES - 1 :] = ["... print it for more"]
     mapped = [(name, each) for name, each in found.differing.items() if each.map is not None]
     top = HEIGHT if mapped else TOP
     subtitle = "; ".join(found.causes) or "Every name, shape, type and bit is the same."
@@ -108,23 +99,14 @@ def paint_explanation(found: Explanation, sheet: Sheet) -> None:
     x = float(chart.x(result))
     sheet.lines([[(x, chart.top + 0.25), (x, chart.bottom)]], RED, 1.8)
     is_right = x > (LEFT + RIGHT) / 2
-    sheet.text(
-        x + (-0.06 if is_right else 0.06),
-        chart.top + 0.33,
-        "your result",
-        8.5,
-        RED,
-        "right" if is_right else "left",
-        True,
-    )
+    x += -0.06 if is_right else 0.06
+    sheet.text(x, chart.top + 0.33, "your result", 8.5, RED, "right" if is_right else "left", True)
 
 
 def paint_parting(found: Parting, sheet: Sheet) -> None:
     if found.difference and found.methods:
         first, second = (clipped(method.name, 48) for method in found.methods)
-        paint_side_by_side(
-            SideBySide((first, second), found.difference.traces, found.difference), sheet
-        )
+        paint_difference(found.difference, sheet, (first, second))
         return
     notes = repr(found).splitlines()[:-2]
     sheet.begin(

@@ -45,9 +45,9 @@ def paint_bits(bits: Bits, sheet: Sheet) -> None:
         whole = int(bits.biased_exponent > 0)
         product = f"({whole} + {bits.fraction:,} / 2{raised(places)}) × 2{raised(bits.exponent)}"
         subtitle = f"{'−' * bits.sign}{product}. Its last digit, one ulp, is worth"
-        subtitle += (
-            f" 2{raised(bits.exponent - places)} ≈ {math.ldexp(1, bits.exponent - places):.3g}."
-        )
+        ulp = math.ldexp(1, bits.exponent - places)
+        sign = "=" if float(f"{ulp:.3g}") == ulp >= 1e-3 else "≈"
+        subtitle += f" 2{raised(bits.exponent - places)} {sign} {ulp:.3g}."
         exact = textwrap.wrap(f"exactly {bits.decimal}", 120)
     else:
         title, exact = f"{value} in {found} is {bits.hex}", []
@@ -174,10 +174,8 @@ def paint_longhand(trace: Trace, sheet: Sheet) -> None:
     formula = (
         str(trace.order)[1:-1].translate(str.maketrans("012345", "abcdef")).replace("+", " + ")
     )
-    result, verdict = (
-        short_decimal(trace.result),
-        f"but the true sum is {_true_sum(trace.inputs, found)}",
-    )
+    result = short_decimal(trace.result)
+    verdict = f"but the true sum is {_true_sum(trace.inputs, found)}"
     if exact_sum(np.append(trace.inputs, -trace.result)) == 0:
         verdict = "which is the true sum"
     elif math.isfinite(trace.result) and trace.result == exact_sum(trace.inputs):

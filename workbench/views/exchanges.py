@@ -12,6 +12,7 @@ from workbench.views.sheet import (
     BLUE,
     GREEN,
     GREY,
+    INDENT,
     INK,
     LEFT,
     ORANGE,
@@ -30,7 +31,6 @@ _OWNERS: Final = np.array([BLUE, ORANGE, GREEN, PINK])
 _MOST_SHARDS: Final = 64
 _MOST_SENDERS: Final = 16
 _MOST_COLUMNS: Final = 240
-_MARGIN: Final = 1.25  # For the names of the rows.
 
 
 def _paint_owners(sheet: Sheet, plan: ShardPlan, left: float, top: float) -> None:
@@ -48,10 +48,9 @@ def _paint_owners(sheet: Sheet, plan: ShardPlan, left: float, top: float) -> Non
         )
     marks = [f"{start:,}" for start in starts]
     every = int(np.ceil((len(marks[-1]) + 3) * 7.5 * ADVANCE / widths.min(initial=9)))
-    shown = [*range(0, len(marks) - every, every), len(marks) - 1]
-    sheet.labels(
-        edges[shown[:-1]], top - 0.1, [marks[index] for index in shown[:-1]], 7.5, GREY, "left"
-    )
+    last = RIGHT - (2 * len(marks[-1]) + 1) * 7.5 * ADVANCE  # Any later would touch the total.
+    shown = [index for index in range(0, len(ranks), every) if edges[index] < last or not index]
+    sheet.labels(edges[shown], top - 0.1, [marks[index] for index in shown], 7.5, GREY, "left")
     sheet.labels(RIGHT, top - 0.1, marks[-1:], 7.5, GREY, "right")
 
 
@@ -126,7 +125,7 @@ def _paint_results(
 
 
 def paint_exchange(exchange: Exchange, sheet: Sheet, reference: str = "fold_ranks") -> None:
-    plan, changed, left = exchange.plan, len(exchange.changed), LEFT + _MARGIN
+    plan, changed = exchange.plan, len(exchange.changed)
     title = (
         f"All {plan.n:,} elements keep their bits" if plan.n != 1 else "The element keeps its bits"
     )
@@ -140,21 +139,12 @@ def paint_exchange(exchange: Exchange, sheet: Sheet, reference: str = "fold_rank
     sheet.begin(folded + 1.05, title, subtitle)
     some = f", from the first {senders} ranks" if senders < plan.world else ""
     messages = counted(len(exchange.messages), "message")
-    headings = {
-        TOP + 0.05: ("Who owns what", ""),
-        exchanged - 0.17: (
-            "The exchange",
-            f"{messages} to the owners{some}, numbered and shaded as they arrive",
-        ),
-        folded: (
-            "The fold",
-            "each owner's order of adding the ranks, and the result: red where its bits change",
-        ),
-    }
-    for y, (heading, note) in headings.items():
-        sheet.text(LEFT, y, heading, 9, bold=True)
-        sheet.text(left, y, note, 8.5, GREY)
-    _paint_owners(sheet, plan, left, TOP + 0.28)
-    _paint_messages(sheet, exchange, left, exchanged, row)
-    _paint_folds(sheet, exchange, left, folded + 0.23)
-    _paint_results(sheet, exchange, left, folded + 0.37, reference)
+    sheet.heading(TOP + 0.05, "Who owns what")
+    _paint_owners(sheet, plan, INDENT, TOP + 0.28)
+    note = f"{messages} to the owners{some}, numbered and shaded as they arrive"
+    sheet.heading(exchanged - 0.17, "The exchange", note)
+    _paint_messages(sheet, exchange, INDENT, exchanged, row)
+    note = "each owner's order of adding the ranks, and the result: red where its bits change"
+    sheet.heading(folded, "The fold", note)
+    _paint_folds(sheet, exchange, INDENT, folded + 0.23)
+    _paint_results(sheet, exchange, INDENT, folded + 0.37, reference)

@@ -1,21 +1,27 @@
 """Controls wired to a picture."""
 
 import html
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Final
 
 import ipywidgets as widgets
 from matplotlib.figure import Figure
 from traitlets import TraitError
 
-from workbench.views.sheet import SHOWN_PIXELS, Painter, painted, png, still
+from workbench.numerics.formats import FLOATS, Format
+from workbench.views.picture import SHOWN_PIXELS, Bundle, painted, png, save_as_new_file, still
+from workbench.views.sheet import Painter
+
+_ALARM: Final = "var(--jp-error-color1, #b3261e)"
+_COLUMNS: Final = "repeat(auto-fill, minmax(260px, 1fr))"  # Three on a laptop.
+_TYPED: Final = (widgets.Text, widgets.Textarea)
 
 
 class Explorer:
     """Whenever a control moves, `compute` gets every control's value by name, and is drawn again.
 
     `result` and `figure` are what is on show. A value that `compute` refuses leaves them as they
-    were, and its reason appears under the controls.
+    were; its control is marked, and the reason appears under the controls.
     """
 
     def __init__(
@@ -29,11 +35,12 @@ class Explorer:
         for name, value in settings.items():
             self._set(name, value)
         # Not an Output widget, which flickers, and which nbval cannot compare.
-        self._image = widgets.Image(layout={"width": f"{SHOWN_PIXELS}px", "max_width": "100%"})
-        self._message = widgets.HTML()
-        panel = widgets.Box(list(controls.values()), layout={"flex_flow": "row wrap"})
+        self._image = widgets.Image(layout={"width": "100%", "margin": "4px 0"})
+        self._problem, self._saved = widgets.HTML(), widgets.HTML(layout={"flex": "1"})
+        panel = widgets.GridBox(list(controls.values()), layout={"grid_template_columns": _COLUMNS})
+        saving = widgets.HBox([self._button("svg"), self._button("png"), self._saved])
         self.widget = widgets.VBox(
-            [panel, self._message, self._image], layout={"max_width": f"{SHOWN_PIXELS + 10}px"}
+            [panel, self._problem, self._image, saving], layout={"max_width": f"{SHOWN_PIXELS}px"}
         )
         self._redraw()
         self._report("")
@@ -52,32 +59,58 @@ class Explorer:
         if not is_accepted:
             raise ValueError(f"{name} cannot be {value!r}; it takes {_choices(control)}")
 
+    def _values(self) -> dict[str, Any]:
+        return {name: control.value for name, control in self.controls.items()}
+
     def _redraw(self) -> None:
-        result = self._compute(**{name: control.value for name, control in self.controls.items()})
+        result = self._compute(**self._values())
         self.figure: Figure = painted(self._painter, result)
         self.result, self._image.value = result, png(self.figure, 1)
-
-    def _report(self, problem: str) -> None:
-        colour = "var(--jp-error-color1, #b3261e)"
-        self._message.value = (
-            problem and f'<span role="alert" style="color: {colour}">{html.escape(problem)}</span>'
-        )
-        self._message.layout.display = None if problem else "none"
+        self._drawn, self._saved.value = self._values(), ""
 
     def _respond(self, _change: Any) -> None:
         try:
             self._redraw()
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             self._report(str(error))
+        except Exception as error:  # Jupyter would put it in a log that nobody has open.
+            self._report(f"{type(error).__name__}: {error}")
         else:
             self._report("")
+
+    def _report(self, problem: str) -> None:
+        moved = [each for name, each in self.controls.items() if each.value != self._drawn[name]]
+        blamed = [each for each in moved if isinstance(each, _TYPED)] or moved
+        for control in self.controls.values():
+            control.layout.border_bottom = f"2px solid {_ALARM}" if control in blamed else None
+        names = ", ".join(each.description for each in blamed)
+        self._problem.value = problem and _line(f"{names}: {problem}", is_problem=True)
+        self._problem.layout.display = None if problem else "none"
+
+    def _button(self, suffix: str) -> Any:
+        def save(_button: Any) -> None:
+            try:
+                self._saved.value = _line(f"Saved as {save_as_new_file(self.figure, suffix)}")
+            except OSError as error:
+                self._saved.value = _line(f"Not saved: {error}", is_problem=True)
+
+        button = widgets.Button(description=f"Save {suffix.upper()}", layout={"width": "90px"})
+        button.on_click(save)
+        return button
 
     def __repr__(self) -> str:
         return repr(self.result)
 
-    def _repr_mimebundle_(self, **_filters: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_mimebundle_(self, **_filters: Any) -> Bundle:
         data, metadata = still(self.figure, repr(self))
         return self.widget._repr_mimebundle_() | data, metadata
+
+
+def _line(text: str, is_problem: bool = False) -> str:
+    """Users' text as HTML in which it stays text."""
+    role, colour = ("alert", _ALARM) if is_problem else ("status", "inherit")
+    style = f"color: {colour}; line-height: 1.4; padding: 5px; overflow-wrap: anywhere"
+    return f'<div role="{role}" style="{style}">{html.escape(text)}</div>'
 
 
 def _choices(control: Any) -> str:
@@ -86,18 +119,28 @@ def _choices(control: Any) -> str:
     return f"{control.min} to {control.max}" if hasattr(control, "max") else "text"
 
 
-def _style(label: str, width: int = 290) -> dict[str, Any]:
+def _style(label: str, area: str = "auto") -> dict[str, Any]:
     return {
         "description": label,
         "style": {"description_width": "96px"},
-        "layout": {"width": f"{width}px"},
+        "layout": {"width": "auto", "margin": "2px", "grid_area": area},
     }
 
 
-def menu(label: str, options: Any, value: Any, width: int = 290) -> Any:
+def menu(label: str, options: Any, value: Any, wide: bool = False) -> Any:
     """`options` are the values, or map what is shown to them."""
     pairs = options.items() if isinstance(options, dict) else zip(options, options, strict=True)
-    return widgets.Dropdown(options=list(pairs), value=value, **_style(label, width))
+    style = _style(label, "auto / span 2" if wide else "auto")
+    return widgets.Dropdown(options=list(pairs), value=value, **style)
+
+
+def format_menu(formats: Sequence[Format] = FLOATS[:4]) -> Any:
+    return menu("format", [each.name for each in formats], "float32")
+
+
+def accumulator_menu() -> Any:
+    # No option is None, which a menu would show as a blank.
+    return menu("add in", {"the same format": "", "float32": "float32", "float64": "float64"}, "")
 
 
 def steps(label: str, values: Any, value: int) -> Any:
@@ -107,7 +150,7 @@ def steps(label: str, values: Any, value: int) -> Any:
     )
 
 
-def slider(label: str, low: int, high: int) -> Any:
+def slider(label: str, low: int = 0, high: int = 99) -> Any:
     return widgets.IntSlider(0, low, high, continuous_update=False, **_style(label))
 
 
@@ -118,6 +161,6 @@ def entry(label: str, value: str = "", example: str = "") -> Any:
 
 def page(label: str, value: str) -> Any:
     """It reports when the cursor leaves it."""
-    area = widgets.Textarea(value, rows=7, continuous_update=False, **_style(label, 880))
-    area.layout.max_width = "98%"
-    return area
+    return widgets.Textarea(
+        value, rows=7, continuous_update=False, **_style(label, "auto / 1 / auto / -1")
+    )

@@ -1,28 +1,31 @@
-"""The lessons' explorers. A keyword sets the control of that name: `explore_orders(n=64)`."""
+"""The explorers of numbers and orders. A keyword sets a control: `explore_orders(n=64)`."""
 
-import dataclasses
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, Final
 
 import numpy as np
 
-from workbench import data, orders
+from workbench import data, orders, reduction
 from workbench.diagnose import divergence
+from workbench.diagnose.revealing.revelation import Revelation
+from workbench.diagnose.revealing.search import reveal
 from workbench.files.numerals import typed_numbers
 from workbench.numerics.bits import Bits, keys_of
 from workbench.numerics.formats import FLOATS, Format
 from workbench.orders import Order, Trace
 from workbench.orders.difference import difference_of
-from workbench.shards import Exchange, counter_example, emulate_world, fold_ranks
-from workbench.shards.world import MISTAKES, RANK_FOLD
-from workbench.views import curves, digits, exchanges, trees
-from workbench.views.explorer import Explorer, entry, menu, slider, steps
+from workbench.views import curves, digits, revelations, trees
+from workbench.views.explorer import (
+    Explorer,
+    accumulator_menu,
+    entry,
+    format_menu,
+    menu,
+    slider,
+    steps,
+)
 
-_FORMATS: Final = [each.name for each in FLOATS]
-_WIDE_FORMATS: Final = _FORMATS[:4]
-# No option is None, which a menu would show as a blank.
-_ACCUMULATORS: Final = {"the same format": "", "float32": "float32", "float64": "float64"}
 _DATA: Final[dict[str, divergence.MakeData]] = {
     "well_behaved": data.well_behaved,
     "gradient_like": data.gradient_like,
@@ -41,12 +44,15 @@ _ORDERS: Final[dict[str, Callable[[int], Order]]] = {
     "sharded, 4 ranks": lambda n: orders.sharded(n, 4),
     "random": lambda n: orders.random(n, 0),
 }
-_SAMPLES: Final = 24
-_FIRST_WORLD: Final = 6  # Not a power of two, by which scaling would be exact.
-
-
-def _seed() -> Any:
-    return slider("seed", 0, 99)
+_FUNCTIONS: Final[dict[str, Callable[[Any], Any]]] = {
+    "np.sum(x)": np.sum,
+    "np.mean(x)": np.mean,
+    "np.cumsum(x)[-1]": lambda x: np.cumsum(x)[-1],
+    "x.reshape(-1, 4).sum(0).sum()": lambda x: x.reshape(-1, 4).sum(0).sum(),
+    "x.reshape(4, -1).sum(1).sum()": lambda x: x.reshape(4, -1).sum(1).sum(),
+    "wb.reduce(x)": reduction.reduce,
+    "math.fsum(x)": math.fsum,
+}
 
 
 def _powers_of_two(low: int, high: int) -> list[int]:
@@ -71,7 +77,7 @@ def explore_bits(**settings: Any) -> Explorer:
 
     controls = {
         "number": entry("number", "0.1"),
-        "dtype": menu("format", _FORMATS, "float32"),
+        "dtype": format_menu(FLOATS),
         "step": slider("step in ulps", -8, 8),
     }
     return Explorer(compute, digits.paint_bits, controls, settings)
@@ -91,7 +97,7 @@ def explore_addition(**settings: Any) -> Explorer:
 
     controls = {
         "numbers": entry("your numbers"),
-        "dtype": menu("format", _FORMATS, "float32"),
+        "dtype": format_menu(FLOATS),
         "order": menu("order", list(_ORDERS)[:4], "left_fold"),
     }
     return Explorer(compute, digits.paint_longhand, controls, settings)
@@ -131,9 +137,9 @@ def explore_orders(**settings: Any) -> Explorer:
         "second": menu("right", list(_ORDERS), "pairwise"),
         "n": steps("size", sizes, 16),
         "data": menu("data", list(_DATA), "gradient_like"),
-        "dtype": menu("format", _FORMATS, "float32"),
-        "accumulate": menu("add in", _ACCUMULATORS, ""),
-        "seed": _seed(),
+        "dtype": format_menu(FLOATS),
+        "accumulate": accumulator_menu(),
+        "seed": slider("seed"),
         "numbers": entry("your numbers", example="2**24, 1, 1, -2**24"),
         "tree": entry("your tree", example="((0+3)+(1+2))"),
     }
@@ -149,8 +155,8 @@ def explore_length(**settings: Any) -> Explorer:
     controls = {
         "n": steps("up to", _powers_of_two(8, 20), 2**14),
         "data": menu("data", list(_DATA), "well_behaved"),
-        "dtype": menu("format", _WIDE_FORMATS, "float32"),
-        "seed": _seed(),
+        "dtype": format_menu(),
+        "seed": slider("seed"),
     }
     return Explorer(compute, curves.paint_growth, controls, settings)
 
@@ -163,8 +169,8 @@ def explore_condition(**settings: Any) -> Explorer:
 
     controls = {
         "n": steps("size", _powers_of_two(4, 16), 512),
-        "dtype": menu("format", _WIDE_FORMATS, "float32"),
-        "seed": _seed(),
+        "dtype": format_menu(),
+        "seed": slider("seed"),
     }
     return Explorer(compute, curves.paint_cancellation, controls, settings)
 
@@ -178,9 +184,9 @@ def explore_spread(**settings: Any) -> Explorer:
     controls = {
         "n": steps("size", _powers_of_two(3, 14), 512),
         "count": steps("orders", [50, 100, 200, 500, 1000, 2000], 100),
-        "seed": _seed(),
+        "seed": slider("seed"),
         "data": menu("data", list(_DATA), "gradient_like"),
-        "dtype": menu("format", _WIDE_FORMATS, "float32"),
+        "dtype": format_menu(),
     }
     return Explorer(compute, curves.paint_spread, controls, settings)
 
@@ -195,34 +201,20 @@ def explore_stall(**settings: Any) -> Explorer:
     controls = {
         "addend": entry("add", "1"),
         "n": steps("times", [100, 200, 500, 1000, 2000, 5000, 10_000, 50_000], 5000),
-        "accumulate": menu("add in", _ACCUMULATORS, ""),
+        "accumulate": accumulator_menu(),
     }
     return Explorer(compute, curves.paint_stall, controls, settings)
 
 
-def explore_shards(**settings: Any) -> Explorer:
-    """The mean of 24 samples, split over a world of ranks, beside the bits of a world of 6."""
+def explore_reveal(**settings: Any) -> Explorer:
+    """The order of a function, found from its results alone."""
 
-    def compute(world: int, seed: int, chunk: int, method: str, n: int, dtype: str) -> Exchange:
-        samples = data.gradient_like(_SAMPLES * n, dtype).reshape(_SAMPLES, n)
+    def compute(function: str, n: int, dtype: str) -> Revelation:
+        return reveal(_FUNCTIONS[function], n, dtype, progress=False)
 
-        def ranks(count: int) -> list[Any]:
-            return [fold_ranks(own, mean=True) for own in np.split(samples, count)]
-
-        if method == RANK_FOLD:
-            exchange = emulate_world(ranks(world), mean=True, chunk=chunk or None, seed=seed)
-        else:
-            exchange = counter_example(ranks(world), method, chunk=chunk or None, seed=seed)
-        return dataclasses.replace(exchange, reference=fold_ranks(ranks(_FIRST_WORLD), mean=True))
-
-    methods = {RANK_FOLD: RANK_FOLD} | {label: name for name, label in MISTAKES.items()}
     controls = {
-        "seed": slider("shuffle", 0, 99),
-        "chunk": menu("message size", {"a whole shard": 0, "2 elements": 2, "1 element": 1}, 0),
-        "world": steps("world", [1, 2, 3, 4, 6, 8, 12], _FIRST_WORLD),
-        "n": steps("elements", [4, 10, 20, 32, 100, 1000], 20),
-        "dtype": menu("format", _WIDE_FORMATS, "float32"),
-        "method": menu("method", methods, RANK_FOLD, width=400),
+        "function": menu("function", list(_FUNCTIONS), "np.sum(x)", wide=True),
+        "n": steps("values", [4, 8, 12, 16, 24, 32, 64, 128, 136, 256], 24),
+        "dtype": format_menu(),
     }
-    painter = functools.partial(exchanges.paint_exchange, reference=f"a world of {_FIRST_WORLD}")
-    return Explorer(compute, painter, controls, settings)
+    return Explorer(compute, revelations.paint_revelation, controls, settings)

@@ -36,8 +36,8 @@ def explore_steps(**settings: Any) -> Explorer:
 
     controls = {
         "kernel": menu("kernel", [*WARP_KERNELS, *BLOCK_KERNELS, *_GRID_KERNELS], "block_shuffle"),
-        "step": slider("step", 0, 99),
-        "seed": slider("schedule", 0, 99),
+        "step": slider("step"),
+        "seed": slider("schedule"),
     }
     return Explorer(compute, paint_step, controls, settings)
 
@@ -54,7 +54,7 @@ def explore_schedules(**settings: Any) -> Explorer:
         "strategy": menu("strategy", STRATEGIES[1:], "atomic"),
         "blocks": steps("blocks", [1, 2, 3, 4, 8, 12, 16, 32], 12),
         "count": steps("schedules", [10, 20, 50, 100, 300], 20),
-        "seed": slider("data", 0, 99),
+        "seed": slider("data"),
     }
     return Explorer(compute, curves.paint_spread, controls, settings)
 
@@ -64,6 +64,6 @@ def explore_drift(**settings: Any) -> Explorer:
     controls = {
         "strategy": menu("strategy", STRATEGIES[1:], "atomic"),
         "rounds": steps("rounds", [5, 10, 25, 50], 10),
-        "seed": slider("schedules", 0, 99),
+        "seed": slider("schedules"),
     }
     return Explorer(schedules.pagerank_drift, curves.paint_drift, controls, settings)

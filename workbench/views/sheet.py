@@ -5,15 +5,12 @@ automatic layout. So painters place things themselves and draw all of a kind in 
 text below the title is stamped from outlines that are kept between redraws.
 """
 
-import base64
 import functools
-import io
 from collections.abc import Callable, Sequence
 from typing import Any, Final, Literal, TypeAlias, cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PathCollection, PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
@@ -22,34 +19,24 @@ from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 from numpy.typing import ArrayLike
-from PIL import Image
 
-from workbench.numerics.float_mode import ieee_mode
 from workbench.numerics.formats import Array
 
 WIDTH: Final = 9.0
 LEFT: Final = 0.25
 RIGHT: Final = WIDTH - LEFT
+INDENT: Final = LEFT + 1.25  # Leaves room for the names of rows.
 TOP: Final = 0.85  # Where the room under the title starts.
 LINE: Final = 0.19  # From one of the `notes` to the next.
-SHOWN_PIXELS: Final = 900
-_DPI: Final = 150  # Half as many pixels again as are shown, for dense screens.
 
 # Okabe and Ito's palette, which the common kinds of colour blindness can tell apart.
-BLUE, ORANGE, GREEN, PINK, SKY, RED = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-)
+BLUE, ORANGE, GREEN = "#0072b2", "#e69f00", "#009e73"
+PINK, SKY, RED = "#cc79a7", "#56b4e9", "#d55e00"
 INK, GREY, FAINT, PAPER = "#1f2430", "#667080", "#dfe3e8", "#ffffff"
 
-ADVANCE: Final = (
-    0.602 / 72
-)  # The width of one `labels` character, in inches for each point of size.
+ADVANCE: Final = 0.602 / 72  # The width of a `labels` character, in inches per point of size.
 
+_SANS, _MONO = "DejaVu Sans", "DejaVu Sans Mono"
 _SUPERSCRIPTS: Final = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SHIFTS: Final = {"left": 0, "center": 0.5, "right": 1}
 
@@ -106,8 +93,8 @@ class Sheet:
             (0.27, title, 12.5, 980, INK, "bold"),
             (0.55, subtitle, 9.5, 1120, GREY, "normal"),
         ):
-            size = min(size, room_for / len(text)) * self._scale
-            font = FontProperties(family="DejaVu Sans", weight=weight, size=size)
+            size = min(size, room_for / max(len(text), 1)) * self._scale
+            font = FontProperties(family=_SANS, weight=weight, size=size)
             self._ax.text(LEFT, y, text, font=font, color=colour, va="center", parse_math=False)
 
     def text(
@@ -122,7 +109,7 @@ class Sheet:
         rotation: float = 0,
     ) -> None:
         if text.strip():
-            outline = _outline(text, "DejaVu Sans", bold)
+            outline = _outline(text, _SANS, bold)
             shift = _SHIFTS[align] * np.asarray(outline.vertices)[:, 0].max()
             turned = outline.transformed(Affine2D().translate(-shift, 0).rotate_deg(rotation))
             self._stamp([turned], x, y, size, facecolors=colour, linewidths=0)
@@ -139,11 +126,7 @@ class Sheet:
     ) -> None:
         """Many short texts in a fixed-width font, for the price of one."""
         marks = [
-            (
-                number,
-                place - _SHIFTS[align] * len(text),
-                _outline(character, "DejaVu Sans Mono", bold),
-            )
+            (number, place - _SHIFTS[align] * len(text), _outline(character, _MONO, bold))
             for number, text in enumerate(texts)
             for place, character in enumerate(text)
             if character != " "
@@ -154,6 +137,17 @@ class Sheet:
             inks = np.broadcast_to(to_rgba_array(colours), (len(texts), 4))[owners]
             xs = xs + np.multiply(places, size * ADVANCE)
             self._stamp(glyphs, xs, ys, size, facecolors=inks, linewidths=0)
+
+    def heading(self, y: float, title: str, note: str = "") -> None:
+        """Above one part of a picture. The note starts where rows with names do."""
+        self.text(LEFT, y, title, bold=True)
+        self.text(INDENT, y, note, 8.5, GREY)
+
+    def legend(self, y: float, names: Sequence[str], fills: Any, edges: Any = "none") -> None:
+        xs = LEFT + 0.08 + np.cumsum([0, *(0.4 + 0.068 * len(name) for name in names[:-1])])
+        self.dots(xs, y, 8, fills, edges)
+        for x, name in zip(xs, names, strict=True):
+            self.text(x + 0.12, y, name, 8.5, GREY)
 
     def notes(self, top: float, lines: Sequence[str]) -> None:
         """Lines across the whole sheet."""
@@ -186,12 +180,9 @@ class Sheet:
 
     def lines(self, lines: Any, colour: Any = GREY, width: float = 1, dashed: bool = False) -> None:
         """Each line is a sequence of points."""
-        dashes: Any = (0, (4, 3)) if dashed else "solid"
-        self._add(
-            LineCollection(
-                lines, colors=colour, linewidths=width * self._scale, linestyles=[dashes]
-            )
-        )
+        dashes: Any = [(0, (4, 3)) if dashed else "solid"]
+        width *= self._scale
+        self._add(LineCollection(lines, colors=colour, linewidths=width, linestyles=dashes))
 
     def arcs(self, ends: Any, colour: Any, width: float, rise: float) -> None:
         """Each is a pair of points. It bows out, so as to clear what lies between them."""
@@ -207,12 +198,9 @@ class Sheet:
         self.lines(np.stack([start, tip + back], 1), colour, width)
         self.shapes(np.stack([tip, tip + back + side, tip + back - side], 1), colour)
 
-    def shapes(self, corners: Any, fill: Any, edge: Any = "none", width: float = 0.8) -> None:
-        self._add(
-            PolyCollection(
-                corners, facecolors=fill, edgecolors=edge, linewidths=width * self._scale
-            )
-        )
+    def shapes(self, corners: Any, fill: Any, edge: Any = "none") -> None:
+        width = 0.8 * self._scale
+        self._add(PolyCollection(corners, facecolors=fill, edgecolors=edge, linewidths=width))
 
     def boxes(
         self,
@@ -228,41 +216,5 @@ class Sheet:
         self.shapes(np.transpose(corners, (2, 0, 1)), fill, edge)
 
     def _add(self, collection: Any) -> None:
-        collection.set(
-            zorder=1, clip_on=False
-        )  # So they stack in the order in which they are drawn.
+        collection.set(zorder=1, clip_on=False)  # So they stack in the order of drawing.
         self._ax.add_collection(collection, autolim=False)
-
-
-class Picture(Figure):
-    """A figure that shows itself in a notebook, with no help from pyplot."""
-
-    def _repr_mimebundle_(self, **_filters: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        return still(self, repr(self))
-
-
-@ieee_mode
-def painted(painter: Painter, result: Any, ax: Axes | None = None) -> Figure:
-    owns_figure = ax is None
-    if ax is None:
-        picture = Picture(dpi=_DPI, facecolor=PAPER)
-        picture.set_layout_engine("none")
-        ax = picture.add_axes((0, 0, 1, 1))
-    sheet = Sheet(ax, owns_figure)
-    painter(result, sheet)
-    return sheet.figure
-
-
-def png(figure: Figure, compression: int) -> bytes:
-    """`compression` goes from 1, which is quick, to 9."""
-    canvas, file = FigureCanvasAgg(figure), io.BytesIO()
-    canvas.draw()
-    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    pixels.save(file, "png", compress_level=compression)
-    return file.getvalue()
-
-
-def still(figure: Figure, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A notebook output and its metadata. nbval ignores pictures, so the text carries the bits."""
-    picture = base64.b64encode(png(figure, 6)).decode()
-    return {"text/plain": text, "image/png": picture}, {"image/png": {"width": SHOWN_PIXELS}}

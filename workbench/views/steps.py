@@ -24,6 +24,7 @@ from workbench.views.sheet import (
     SKY,
     TOP,
     Sheet,
+    clipped,
     fitting,
     tint,
 )
@@ -32,7 +33,7 @@ from workbench.words import counted
 
 _LINES: Final = 12
 _LINE: Final = 0.155
-_CODE: Final = 7.0
+_MOST_CHARACTERS: Final = 71
 _MIDDLE: Final = RIGHT - 4.0
 _CELL: Final = (RIGHT - LEFT) / LANES
 _SHARED_ROWS: Final = 2
@@ -47,7 +48,7 @@ def _excerpt(location: Location) -> list[tuple[int, str]]:
     kept, is_docstring = [], False
     for number, text in lines[first - 1 : last - 1]:
         if text.strip() and not is_docstring and '"""' not in text:
-            kept.append((number, text.rstrip()))
+            kept.append((number, text.rstrip().expandtabs(4)))
         is_docstring ^= text.count('"""') % 2 == 1
     before = sum(number < location.line for number, _ in kept)
     return kept[max(min(before - _LINES // 2, len(kept) - _LINES), 0) :][:_LINES]
@@ -58,14 +59,12 @@ def _paint_source(sheet: Sheet, location: Location | None) -> None:
     sheet.boxes(LEFT, TOP, width, _LINES * _LINE + 0.14, tint(GREY, 0.07))
     if location is None or not (excerpt := _excerpt(location)):
         return
-    room, ys = (
-        int(width / (_CODE * ADVANCE)) - 2,
-        TOP + 0.07 + _LINE * (np.arange(len(excerpt)) + 0.5),
-    )
+    ys = TOP + 0.07 + _LINE * (np.arange(len(excerpt)) + 0.5)
     is_here = np.array([number == location.line for number, _ in excerpt])
     sheet.boxes(LEFT, ys[is_here] - _LINE / 2, width, _LINE, tint(ORANGE, 0.4))
-    texts = [text if len(text) <= room else text[: room - 1] + "…" for _, text in excerpt]
-    sheet.labels(LEFT + 0.06, ys, texts, _CODE, np.where(is_here, INK, GREY), "left")
+    texts = [clipped(text, _MOST_CHARACTERS) for _, text in excerpt]
+    size = min(9, (width - 0.12) / max(map(len, texts)) / ADVANCE)
+    sheet.labels(LEFT + 0.06, ys, texts, size, np.where(is_here, INK, GREY), "left")
 
 
 def _paint_cells(
@@ -73,13 +72,8 @@ def _paint_cells(
 ) -> None:
     rows, columns = np.divmod(np.arange(len(values)), LANES)
     x, y = LEFT + _CELL * columns, top + 0.27 * rows
-    sheet.boxes(
-        x + 0.01,
-        y,
-        _CELL - 0.02,
-        0.24,
-        np.where(is_strong[:, None], tint(colour, 0.45), tint(GREY, 0.1)),
-    )
+    fills = np.where(is_strong[:, None], tint(colour, 0.45), tint(GREY, 0.1))
+    sheet.boxes(x + 0.01, y, _CELL - 0.02, 0.24, fills)
     texts = [
         short_decimal(value) if shown else "" for value, shown in zip(values, is_shown, strict=True)
     ]
@@ -91,24 +85,23 @@ def _paint_cells(
 def _paint_lanes(sheet: Sheet, shuffle: Shuffle, top: float) -> None:
     is_there, middles = shuffle.sources >= 0, LEFT + _CELL * (np.arange(LANES) + 0.5)
     sheet.labels(middles, top - 0.08, list(map(str, range(LANES))), 6, GREY)
-    lines = np.transpose(
-        [
-            (middles[shuffle.sources], np.full(LANES, top + 0.24)),
-            (middles, np.full(LANES, top + 0.75)),
-        ],
-        (2, 0, 1),
-    )
+    ends = zip(middles[shuffle.sources], middles, strict=True)
+    lines = np.array([[(source, top + 0.24), (lane, top + 0.75)] for source, lane in ends])
     sheet.lines(lines[is_there & ~shuffle.counts], FAINT, 0.6)
     sheet.lines(lines[shuffle.counts], BLUE, 0.9)
-    _paint_cells(
-        sheet,
-        top,
-        shuffle.values,
-        is_there,
-        shuffle.counts | np.isin(range(LANES), shuffle.sources[shuffle.counts]),
-        SKY,
-    )
+    is_used = shuffle.counts | np.isin(range(LANES), shuffle.sources[shuffle.counts])
+    _paint_cells(sheet, top, shuffle.values, is_there, is_used, SKY)
     _paint_cells(sheet, top + 0.75, shuffle.values[shuffle.sources], is_there, shuffle.counts, SKY)
+
+
+def _paint_shared(sheet: Sheet, memory: Array, top: float) -> None:
+    shown = memory[: _SHARED_ROWS * LANES]
+    note = "blank where nothing was written" if len(shown) else "none is used"
+    if len(shown) < len(memory):
+        note = f"the first {len(shown)} of {len(memory):,} places; {note}"
+    sheet.heading(top, "Shared memory", note)
+    is_written = patterns_of(shown) != POISON % 2**32
+    _paint_cells(sheet, top + 0.17, shown, is_written, is_written, GREEN)
 
 
 def paint_step(step: Step, sheet: Sheet) -> None:
@@ -116,46 +109,25 @@ def paint_step(step: Step, sheet: Sheet) -> None:
     done = np.count_nonzero(step.is_done[order.n :])
     if shuffle:
         title = f"Warp {shuffle.warp} shuffles, for {counted(shuffle.additions, 'more addition')}"
-        note = (
-            "each lane's value, and below it the one that it takes;"
-            " grey ones play no part in this tree"
-        )
+        note = "each lane's value, and below it the one that it takes;"
+        note += " grey ones play no part in this tree"
+    elif step.location:
+        title, note = "The whole block has reached a barrier", "all wait here, and pass nothing"
     else:
-        title = (
-            "The kernel has ended"
-            if step.location is None
-            else "The whole block has reached a barrier"
-        )
-        note = "all have exited" if step.location is None else "all wait here, and pass nothing"
-    subtitle = (
-        f"Step {step.number} of an emulated run:"
-        f" {done:,} of {counted(order.n - 1, 'addition')} done (blue)."
-    )
+        title, note = "The kernel has ended", "all have exited"
+    subtitle = f"Step {step.number} of an emulated run:"
+    subtitle += f" {done:,} of {counted(order.n - 1, 'addition')} done (blue)."
     sheet.begin(lanes + 1.55 + 0.27 * _SHARED_ROWS, title, subtitle)
     _paint_source(sheet, step.location)
     tree = Tree(sheet, order, _MIDDLE, RIGHT, TOP - 0.1, lanes - 0.2)
     tree.branches()
     tree.progress(step.is_done)
 
-    shared = step.shared[: _SHARED_ROWS * LANES]
-    extent = f"the first {len(shared)} of {len(step.shared):,} places; " * (
-        len(shared) < len(step.shared)
-    )
-    for y, heading, text in (
-        (lanes - 0.3, "Lanes", note),
-        (
-            lanes + 1.25,
-            "Shared memory",
-            f"{extent}blank where nothing was written" if len(shared) else "none is used",
-        ),
-    ):
-        sheet.text(LEFT, y, heading, 9, bold=True)
-        sheet.text(LEFT + 1.25, y, text, 8.5, GREY)
+    sheet.heading(lanes - 0.3, "Lanes", note)
     if shuffle:
         _paint_lanes(sheet, shuffle, lanes)
     else:
         sheet.boxes(
             LEFT + 0.01 + _CELL * np.arange(LANES), lanes, _CELL - 0.02, 0.99, tint(GREY, 0.06)
         )
-    is_written = patterns_of(shared) != POISON % 2**32
-    _paint_cells(sheet, lanes + 1.42, shared, is_written, is_written, GREEN)
+    _paint_shared(sheet, step.shared, lanes + 1.25)

@@ -16,6 +16,7 @@ from workbench.views.litmus_tables import Told, paint_told
 from workbench.views.token_graphs import Replay, paint_replay, paint_report
 
 _AS_WRITTEN: Final = "as written"
+_FIRST_PROGRAM, _FIRST_POLICY = "two_epoch_aliasing_in_loop", "addresses"
 _PLACES: Final = {
     "one block": "cta 0,gpu 0",
     "two blocks": "cta 1,gpu 0",
@@ -44,17 +45,13 @@ def explore_tokens(**settings: Any) -> Explorer:
         controls["rewind"].max = len(report.operations)
         return Replay(report.cut(*cuts[cut]), controls["rewind"].value)
 
-    first = {"program": "two_epoch_aliasing_in_loop", "policy": "addresses"}
+    program = settings.get("program", _FIRST_PROGRAM)
+    policy = settings.get("policy", _FIRST_POLICY)
     controls = {
-        "program": menu("program", list(examples.STORES), first["program"], 340),
-        "policy": menu("policy", tokens.POLICIES, first["policy"], 320),
-        "cut": menu(
-            "cut",
-            list(_cuts(_report(*(settings.get(k, v) for k, v in first.items())))),
-            "nothing",
-            220,
-        ),
-        "rewind": slider("rewind", 0, 99),
+        "program": menu("program", list(examples.STORES), _FIRST_PROGRAM, wide=True),
+        "policy": menu("policy", tokens.POLICIES, _FIRST_POLICY),
+        "cut": menu("cut", list(_cuts(_report(program, policy))), "nothing"),
+        "rewind": slider("rewind"),
     }
     return Explorer(compute, paint_replay, controls, settings)
 
@@ -73,11 +70,8 @@ def explore_tile_ir(**settings: Any) -> Explorer:
     """Paste what `tileirdisasm` prints, and give the shapes of the kernel's arrays."""
 
     def compute(text: str, arguments: str, blocks: int, policy: str) -> Report:
-        try:
-            arrays = blank_arguments(read_kernel(text), _shapes(arguments))
-            program = tokens.parse_tile_ir(text, arrays, grid=blocks)
-        except TypeError as error:
-            raise ValueError(str(error)) from None
+        arrays = blank_arguments(read_kernel(text), _shapes(arguments))
+        program = tokens.parse_tile_ir(text, arrays, grid=blocks)
         return (program if policy == _AS_WRITTEN else program.rethread(policy)).check()
 
     controls = {

@@ -116,7 +116,7 @@ def _paint_graph(
     levels = {each.number: report.levels[each.number] for each in shown}
     at = _positions(levels, top + 0.5, height - 0.75)
     part = f", {len(shown)} of {len(report.operations):,}" * (len(shown) < len(report.operations))
-    sheet.text(LEFT, top, f"Token graph{part}: each waits for those above it", 9, INK, bold=True)
+    sheet.heading(top, f"Token graph{part}: each waits for those above it")
     rows: dict[float, int] = {}  # The levels of the first column.
     for level in sorted({*levels.values()}):
         ys = [at[number][1] for number in levels if levels[number] == level]
@@ -171,14 +171,8 @@ def _paint_memory(
         note = "Nothing is written." if tensor is None else "The arrays are too large to draw."
         sheet.text(_MEMORY_LEFT, top, note, 9, GREY)
         return
-    sheet.text(
-        _MEMORY_LEFT,
-        top,
-        f"{clipped(tensor.name, 20)}: who wrote each part last",
-        9,
-        INK,
-        bold=True,
-    )
+    title = f"{clipped(tensor.name, 14)}: who wrote each part last"
+    sheet.text(_MEMORY_LEFT, top, title, bold=True)
     orders = {"in the order of the text": report.operations}
     if race and race.first is not race.second:
         a, b = race.first.name, race.second.name

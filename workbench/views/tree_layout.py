@@ -31,9 +31,8 @@ class TreeLayout:
         self.nodes = self.largest_in_each_stretch(self._heights)
         self._levels = np.unique(np.append(self._heights[self.nodes], 0))
         self.x, self.y = self.place(self.nodes)
-        self.cuts = np.concatenate(
-            [[0], self.x, [1]]
-        )  # Between two cuts lies a tip: a run of leaves.
+        # Between two cuts lies a tip: a run of leaves.
+        self.cuts = np.concatenate([[0], self.x, [1]])
         self.tips = (self.cuts[:-1] + self.cuts[1:]) / 2
 
     def largest_in_each_stretch(self, sizes: Array) -> Array:

@@ -28,6 +28,7 @@ from workbench.words import counted
 
 _TIPS_PER_INCH: Final = 16
 _LABEL: Final = 8.0
+_SMALLEST: Final = 6.0
 
 
 class SideBySide(NamedTuple):
@@ -60,8 +61,9 @@ class Tree:
     def _y(self, y: Array | float) -> Array:
         return np.asarray(self._leaf_line + (self._bottom - self._leaf_line) * y)
 
-    def _fits(self, texts: list[str], room: float) -> bool:
-        return max(map(len, texts), default=0) * _LABEL * ADVANCE + 0.04 <= room
+    def _size_for(self, texts: list[str]) -> float:
+        """The largest type at which each fits between two leaves."""
+        return min(_LABEL, (self._pitch - 0.07) / max(map(len, texts), default=1) / ADVANCE)
 
     def branches(self) -> None:
         sheet, layout = self._sheet, self._layout
@@ -76,13 +78,15 @@ class Tree:
             ]
             sheet.shapes(np.transpose([*corners, (self._x(layout.tips), line)], (2, 0, 1)), GREY)
         prefix = "x" if self._pitch > 0.3 else ""  # So that an index cannot pass for a value.
-        if self.stretch == 1 and self._fits([f"{prefix}{self._n - 1}"], self._pitch):
+        if self.stretch == 1 and (size := self._size_for([f"{prefix}{self._n - 1}"])) >= _SMALLEST:
             indices = [f"{prefix}{leaf}" for leaf in layout.leaves]
-            sheet.labels(self._x(layout.tips), self._leaf_line - 0.12, indices, _LABEL, GREY)
+            sheet.labels(self._x(layout.tips), self._leaf_line - 0.12, indices, size, GREY)
             return
         # Too many to number, so a strip shades each leaf by its index: strides show as stripes.
         count = min(self._n, 256)
-        sampled = layout.leaves[(2 * np.arange(count) + 1) * self._n // (2 * count)]
+        starts = np.arange(count) * self._n // count
+        # Evenly spaced samples could all land on the same place in a stride, and hide it.
+        sampled = layout.leaves[starts + np.arange(count) % (self._n // count)]
         shades = colormaps["cividis"](sampled / (self._n - 1))
         lefts = self._x(np.arange(count) / count)
         sheet.boxes(lefts, self._top + 0.2, self._width / count, 0.09, shades, shades)
@@ -123,13 +127,12 @@ class Tree:
         leaves = [short_decimal(value) for value in trace.values[layout.leaves]]
         inner = layout.y < 1
         totals = [short_decimal(value) for value in trace.values[layout.nodes[inner]]]
-        if self._fits(leaves, self._pitch):
-            sheet.labels(self._x(layout.tips), self._top + 0.1, leaves, _LABEL)
-        if self._fits(totals, 0.95 * self._pitch):
-            x, y = self._x(layout.x[inner]), self._y(layout.y[inner]) + 0.16
-            widths = np.array([len(total) for total in totals]) * _LABEL * ADVANCE + 0.04
-            sheet.boxes(x - widths / 2, y - 0.07, widths, 0.14, PAPER)
-            sheet.labels(x, y, totals, _LABEL)
+        if (size := self._size_for(leaves)) >= _SMALLEST:
+            sheet.labels(self._x(layout.tips), self._top + 0.1, leaves, size)
+        if (size := self._size_for(totals)) >= _SMALLEST:
+            # No branch passes within half a pitch of the gap above an addition.
+            x, y = self._x(layout.x[inner]), self._y(layout.y[inner]) - 0.15
+            sheet.labels(x, y, totals, size)
 
     def mark(self, node: int) -> None:
         """Ring a node, and shade the leaves under it."""
@@ -139,6 +142,7 @@ class Tree:
         width = max((end - start) * self._width, 0.03)
         self._sheet.boxes(self._x(start), self._leaf_line - 0.05, width, depth, tint(PINK, 0.16))
         self._sheet.dots(self._x(x), self._y(y), self._dot + 8, PAPER, PINK, 2)
+        self._sheet.dots(self._x(x), self._y(y), 3, PINK)  # A collapsed tree may have none here.
 
 
 def _error_colours(errors: Array, largest: float) -> tuple[Array, Array]:
@@ -157,10 +161,7 @@ def _legend(sheet: Sheet, y: float, errors: Array, largest: float, stretch: int)
     entries = {0.0: "exact", 1.0: "rounded down", -1.0: "rounded up"}
     if np.isnan(errors).any():
         entries[np.nan] = "not finite"
-    x = LEFT + np.array([0.08, 0.8, 2.05, 3.15])[: len(entries)]
-    sheet.dots(x, y, 8, *_error_colours(np.array(list(entries)), 1))
-    for place, name in zip(x, entries.values(), strict=True):
-        sheet.text(place + 0.12, y, name, 8.5, GREY)
+    sheet.legend(y, list(entries.values()), *_error_colours(np.array(list(entries)), 1))
     notes = [f"full colour: an error of {largest:.3g}"] if largest else []
     notes += [f"a dot shows the worst of {stretch:,} additions"] if stretch > 1 else []
     sheet.text(RIGHT, y, "; ".join(notes), 8.5, GREY, "right")
@@ -247,7 +248,7 @@ def paint_side_by_side(pair: SideBySide, sheet: Sheet) -> None:
     _paint_evaluated(sheet, trees, pair.traces, bottom)
 
 
-def paint_difference(difference: Difference, sheet: Sheet) -> None:
-    paint_side_by_side(
-        SideBySide(("first order", "second order"), difference.traces, difference), sheet
-    )
+def paint_difference(
+    difference: Difference, sheet: Sheet, names: tuple[str, str] = ("first order", "second order")
+) -> None:
+    paint_side_by_side(SideBySide(names, difference.traces, difference), sheet)

@@ -1,0 +1,163 @@
+"""What a student sees: `workbench lab` and the exported pages, in headless Chromium."""
+
+import re
+import shutil
+from urllib.parse import urlsplit
+
+import nbformat
+import pytest
+
+from tests.servers import PATIENCE, running_lab
+from workbench.cli import main
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=1000 * PATIENCE)
+
+if not (CHROMIUM := shutil.which("chromium") or shutil.which("chromium-browser")):
+    pytest.skip("needs chromium on PATH", allow_module_level=True)
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+LESSON = "02-association-order.ipynb"
+MARKUP = "<b>$x$</b>"
+# The lesson has every kind of control but a text area. MathJax has done its work by the last cell.
+MORE_CELLS = [
+    "wb.views.explore_tile_ir()",
+    f"print(wb.diff({{'{MARKUP}': x}}, {{'{MARKUP}': -x}}))",
+    "import IPython; IPython.display.Math('y')",
+]
+PIXELS = """async image => {
+    await image.decode();
+    const canvas = document.createElement("canvas");
+    [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
+    canvas.getContext("2d").drawImage(image, 0, 0);
+    return canvas.toDataURL();
+}"""
+
+
+@pytest.fixture
+def page():
+    """A laptop's window. Errors in its console fail the test, as do requests to other hosts."""
+    faults = []
+
+    def note_request(request):
+        if urlsplit(request.url).hostname not in ("127.0.0.1", None):
+            faults.append(request.url)
+
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(
+            executable_path=CHROMIUM, args=OFFLINE, timeout=1000 * PATIENCE
+        )
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.set_default_timeout(1000 * PATIENCE)
+        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("request", note_request)
+        yield page
+        with page.expect_console_message(lambda said: said.text == "planted"):
+            page.evaluate("console.error('planted')")
+        assert faults == ["planted"]
+
+
+@pytest.fixture
+def server(tmp_path):
+    with running_lab(tmp_path) as record:
+        yield record
+
+
+def assert_redraws(explorer, move):
+    picture = explorer.locator("img")
+    address, pixels = picture.get_attribute("src"), picture.evaluate(PIXELS)
+    move()
+    expect(picture).not_to_have_attribute("src", address)
+    assert picture.evaluate(PIXELS) != pixels
+
+
+def enter(box, text, key="Enter"):
+    box.fill(text)
+    box.press(key)
+
+
+def handle(explorer, label):
+    return explorer.locator(".widget-slider", has_text=label).get_by_role("slider")
+
+
+def run_lesson(page, path):
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells += map(nbformat.v4.new_code_cell, MORE_CELLS)
+    nbformat.write(notebook, path)
+    page.locator(".jp-DirListing-item", has_text=path.name).dblclick()
+    # With the name, since until the tab is in front the bar tells of the tour's kernel.
+    expect(page.locator("#jp-main-statusbar")).to_contain_text(re.compile(f"Idle.*{path.name}"))
+    panel = page.get_by_role("tabpanel", name=path.name)
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.get_by_text("Run All Cells", exact=True).click()
+    failure = panel.locator(".jp-OutputArea-output", has_text="Traceback")
+    expect(panel.locator(".jp-RenderedLatex mjx-container").or_(failure).first).to_be_attached()
+    assert failure.all_text_contents() == []
+    return panel
+
+
+def test_a_lesson_runs_and_every_kind_of_control_redraws_it(server, page, tmp_path):
+    page.goto(f"{server['url']}?token={server['token']}")
+    expect(page.locator(".jp-NotebookPanel h1").first).to_be_visible()
+    expect(page.locator(".lm-DockPanel-tabBar .lm-mod-current")).to_have_text("00-tour.ipynb")
+    panel = run_lesson(page, tmp_path / "course" / LESSON)
+    orders, tile_ir = (
+        panel.locator(".widget-vbox", has_text=label) for label in ("your tree", "Tile IR")
+    )
+    expect(panel.locator(".widget-vbox img[src]")).to_have_count(2)
+
+    menu, tree = (orders.get_by_label(label, exact=True) for label in ("right", "your tree"))
+    assert_redraws(orders, lambda: menu.select_option("halving"))
+    assert_redraws(orders, lambda: handle(orders, "size").press("ArrowRight"))
+    assert_redraws(orders, lambda: handle(orders, "seed").drag_to(tree))
+    assert_redraws(orders, lambda: enter(tree, "((0+2)+1)"))
+    area = tile_ir.get_by_label("Tile IR")
+    renamed = area.input_value().replace("halved_index", "mine")
+    assert_redraws(tile_ir, lambda: enter(area, renamed, "Tab"))
+
+    # The controls and the whole picture fit in the window together, beside the file browser.
+    room, taken = panel.locator(".jp-Notebook").bounding_box(), orders.bounding_box()
+    assert taken["height"] < room["height"]
+    assert orders.evaluate("box => box.scrollWidth <= box.clientWidth")
+    assert area.bounding_box()["width"] > taken["width"] / 2
+
+    enter(orders.get_by_label("your numbers"), MARKUP)
+    expect(orders.get_by_role("alert")).to_contain_text(f"your numbers: '{MARKUP}'")
+    assert_redraws(orders, lambda: enter(orders.get_by_label("your numbers"), "1, 2, 3"))
+    expect(orders.get_by_role("alert")).to_have_count(0)
+    printed = panel.locator(".jp-OutputArea-output", has_text="elements differ")
+    assert MARKUP in printed.text_content()
+
+    orders.get_by_role("button", name="Save SVG").click()
+    expect(orders.get_by_role("status")).to_contain_text("Saved as")
+    [saved] = (tmp_path / "course").glob("*.svg")
+    assert "Both orders give 6" in saved.read_text()
+    assert not page.get_by_text("Jupyter news").count()
+
+
+def test_the_exported_course_reads_offline(page, tmp_path):
+    assert main(["export", "--to", str(tmp_path)]) == 0
+    page.goto((tmp_path / "index.html").as_uri())
+    page.get_by_role("link", name="Association order").click()
+    page.wait_for_url("**/02-*.html")
+    answer = page.locator("details").first
+    expect(answer.locator("p").first).to_be_hidden()
+    answer.locator("summary").click()
+    expect(answer.locator("p").first).to_be_visible()
+
+    page.locator("main a[href^='03-']").last.click()
+    page.wait_for_url("**/03-*.html")
+    expect(page.locator("math").first).to_be_visible()
+    widths = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")
+    assert min(widths) >= 900
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400

@@ -1,0 +1,75 @@
+"""A painted sheet as a figure, as a notebook's output, and as a file."""
+
+import base64
+import io
+import itertools
+import re
+from pathlib import Path
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from workbench.numerics.float_mode import ieee_mode
+from workbench.views.sheet import PAPER, Painter, Sheet
+
+SHOWN_PIXELS: Final = 900
+_DPI: Final = 150  # Half as many pixels again as are shown, for dense screens.
+_SLIDE_DPI: Final = 300
+
+Bundle: TypeAlias = tuple[dict[str, Any], dict[str, Any]]  # A notebook output and its metadata.
+
+
+class Picture(Figure):
+    """A figure that shows itself in a notebook, with no help from pyplot."""
+
+    def _repr_mimebundle_(self, **_filters: Any) -> Bundle:
+        return still(self, repr(self))
+
+
+@ieee_mode
+def painted(painter: Painter, result: Any, ax: Axes | None = None) -> Figure:
+    owns_figure = ax is None
+    if ax is None:
+        picture = Picture(dpi=_DPI, facecolor=PAPER)
+        picture.set_layout_engine("none")
+        ax = picture.add_axes((0, 0, 1, 1))
+    sheet = Sheet(ax, owns_figure)
+    painter(result, sheet)
+    return sheet.figure
+
+
+def _finding(figure: Figure) -> str:
+    return figure.axes[0].texts[0].get_text()
+
+
+def png(figure: Figure, compression: int) -> bytes:
+    """`compression` goes from 1, which is quick, to 9."""
+    canvas, file = FigureCanvasAgg(figure), io.BytesIO()
+    canvas.draw()
+    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    pixels.save(file, "png", compress_level=compression)
+    return file.getvalue()
+
+
+def still(figure: Figure, text: str) -> Bundle:
+    """nbval ignores pictures, so the text carries the bits."""
+    data = {"text/plain": text, "image/png": base64.b64encode(png(figure, 6)).decode()}
+    return data, {"image/png": {"width": SHOWN_PIXELS, "alt": _finding(figure)}}
+
+
+def save_as_new_file(figure: Figure, suffix: str) -> Path:
+    """In the working folder, named after its finding, with a number if that name is taken."""
+    figure.savefig(content := io.BytesIO(), format=suffix, dpi=_SLIDE_DPI, facecolor=PAPER)
+    stem = "-".join(re.findall("[a-z0-9]+", _finding(figure).lower())[:10])
+    numbers, path = itertools.count(2), Path(f"{stem}.{suffix}")
+    while True:
+        try:
+            with path.open("xb") as file:
+                file.write(content.getvalue())
+            return path.resolve()
+        except FileExistsError:
+            path = Path(f"{stem}-{next(numbers)}.{suffix}")
