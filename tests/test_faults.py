@@ -320,3 +320,46 @@ def test_one_unfenced_atomic_among_sixteen_thousand_is_found():
     late = "if cuda.grid(1) == 300: cuda.atomic.add(counts, 0, 1)\n    is_last ="
     assert not races(count_then_read)
     assert races(edited(count_then_read, "is_last =", late))
+
+
+@cuda.jit
+def relay(flags, out, careless):
+    b = cuda.blockIdx.x
+    while b and cuda.atomic.add(flags, b - 1, 0) == 0:
+        pass
+    cuda.threadfence()
+    out[b] = out[b // 2] + out[0]
+    if b != careless:
+        cuda.threadfence()
+    cuda.atomic.exch(flags, b, 1)
+
+
+def test_a_chain_through_many_blocks_orders_its_ends_only_if_no_link_is_missing():
+    def races(careless):
+        flags, out = np.zeros((2, 20_000), np.int32)
+        return wb.emulate(relay, len(out), 1, flags, out, careless, resident_blocks=4).races
+
+    assert not races(-1)
+    [race] = races(7777)
+    assert (race.element, race.second.thread) == ("element 7,777 of out", "thread 0 of block 15554")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "add.s32 $0, $2;",
+        "mov.u32 %ntid.x, $2;",
+        "ld.v2.b32 $0, [$1];",
+        "atom.cas.b32 $0, [$1], $2;",
+        "{ L: bra L; } { L: mov.b32 $0, 0; }",
+    ],
+)
+def test_malformed_inline_ptx_is_refused_and_not_guessed_at(text):
+    malformed = instruction(text)
+
+    @cuda.jit
+    def kernel(x):
+        x[1] = malformed(x, 1)
+
+    with pytest.raises(wb.KernelError, match="does not know the instruction"):
+        wb.emulate(kernel, 1, 1, np.zeros(2))

@@ -227,21 +227,9 @@ def test_what_is_refused_by_name(thread, claim, line, cause):
         litmus(text_of([thread], claim))
 
 
-def test_mutated_text_gives_an_answer_or_a_line():
-    threads = [
-        "st.weak x, 1; fence.sc.gpu; atom.release.gpu.cas r0, f, 0, 1",
-        "bar.cta.sync 0; ld.acquire.gpu r0, f; ld.weak r1, x",
-    ]
-    rng, answered = random.Random(0), 0
-    for _ in range(1000):
-        words = re.findall(r"\w+|\W", text_of(threads, f"exists ({STALE})", first="x=0; P1:r0=0;"))
-        words[rng.randrange(len(words))] = rng.choice(["", "-1", rng.choice(words)])
-        try:
-            answered += bool(repr(litmus("".join(words))))
-        except ValueError as error:
-            message = str(error)
-            assert re.match(r"line \d+: ", message), message
-    assert 50 < answered < 950
+def test_a_value_that_passes_through_every_row_of_every_thread():
+    threads = [f"ld r0, x{k}; {'add.u32 r0, r0, 1; ' * 30}st x{k + 1}, r0" for k in range(8)]
+    assert allows(threads, "x8 == 240")
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_vector_as_people_save_it(read, text):
         ("1\n1e999\n", "line 2: '1e999' is out of float64's range"),
         ("1\n1e-999\n", "line 2: '1e-999' is out of float64's range"),
         ("[1. 2. ... 9.]", "'...' is not a number"),
-        ('1\n"2\n', "line 2: its quotes"),
+        ('1\n"2\n', "line 2: malformed quotes"),
         (b"1\n2\n\xb5\n", "line 3 is not UTF-8"),
         ("1\n2\n".encode("utf-16"), "line 1 is not UTF-8"),
     ],

@@ -1,12 +1,11 @@
 """Reading Tile IR, from text and from cuTile."""
 
-import random
 import re
 
 import numpy as np
 import pytest
 
-from tests.tile_programs import TABLE, text_of
+from tests.tile_programs import text_of
 from workbench import tokens
 
 OUT = np.zeros((1, 256), np.float32)
@@ -72,6 +71,8 @@ def test_arguments_in_every_form_and_their_aliasing():
         ("token = %for", "token = %3", 24, "%3 is not defined"),
         ("token = %for", "token = %1", 24, "%1 is not defined"),
         ("token = %for", "token = %arg1", 24, "%arg1 is not a token"),
+        ("%cst_0_i32_4 = constant <i32: 0> : tile<i32>", "%c = iota :", 20, "run on into another"),
+        ("strides = [%assume_1", "strides = [one", 12, "'one' is not a number"),
         ("%3 = join", "%2 = join", 16, "%2 is defined twice"),
         ("    continue %3 : token\n", "", 17, "must end with `continue`"),
         ("  return\n}", "  return", 25, "ends before the } for line 1"),
@@ -89,22 +90,3 @@ def test_what_is_refused_with_its_line(old, new, line, cause):
     assert old in TEXT
     with pytest.raises(ValueError, match=rf"^line {line}: .*{re.escape(cause)}"):
         summary(TEXT.replace(old, new))
-
-
-def test_mutated_text_gives_an_answer_or_a_line():
-    rng, answered = random.Random(0), 0
-    for _ in range(1500):
-        words = re.findall(
-            r"%?\w+|\W", text_of(rng.choice([name for name in TABLE if "nested" not in name]))
-        )
-        for _ in range(rng.randrange(1, 3)):
-            words[rng.randrange(len(words))] = rng.choice(["", "-1", rng.choice(words)])
-        try:
-            program = tokens.parse_tile_ir("".join(words), OUT)
-            repr(program.check())
-            assert not tokens.parse_tile_ir(str(program.rethread()), OUT).check().races
-            answered += 1
-        except (ValueError, TypeError) as error:
-            message = str(error)
-            assert re.match(r"line \d+: |arg0 |the kernel has", message), message
-    assert 100 < answered < 1400

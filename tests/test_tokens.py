@@ -163,7 +163,7 @@ def test_mistakes_in_writing_are_named_and_leave_the_program_whole():
         (lambda: p.store(tile, after=Token()), "not a token of this program"),
         (lambda: view[0], "2 axes, and the index 1"),
         (lambda: view[0.5, 0], "whole number"),
-        (lambda: p.store(view), "expected a tile of a view"),
+        (lambda: p.store(view), "expected a tile such as"),
         (lambda: p.store(tile, p.arange(4)), r"shape \(4,\) stands where one of \(8,\)"),
         (lambda: p.tensor("x", 4), "that no other has"),
         (lambda: p.tensor("z", (10**6, 10**6)), "past the limit"),

@@ -20,7 +20,6 @@ from workbench.shards.collectives import ALGORITHMS, SCALINGS, Collective, colum
 from workbench.shards.fold import as_ranks
 from workbench.words import counted
 
-MOST_RANKS: Final = 1024
 _SAMPLE: Final = 2048
 _SUSPECTS: Final = 64
 _MOST_BUCKETS: Final = 1024
@@ -181,8 +180,6 @@ def explain_collective(addends: list[Array], result: Array) -> CollectiveExplana
     source = float_format(ranks[0].dtype, "explain")
     if Format.of(result.dtype) is not source:
         raise TypeError(f"the ranks hold {source}, but the reduced array holds {result.dtype.name}")
-    if len(ranks) > MOST_RANKS:
-        raise ValueError(f"explain takes up to {MOST_RANKS:,} ranks, not {len(ranks):,}")
     reduced, candidates = (
         settle_nans(convert(result.reshape(-1), source)),
         list(_candidates(result.size, source)),

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.backends import cpu
 from workbench.diagnose.bounds import could_be_rounding
-from workbench.diagnose.collective_search import MOST_RANKS, explain_collective
+from workbench.diagnose.collective_search import explain_collective
 from workbench.diagnose.judgements import judgement, listed
 from workbench.diagnose.methods import SCALINGS, Method, scaled, unscaled_methods
 from workbench.numerics.bits import short_decimal, ulps, with_bits
@@ -22,6 +22,7 @@ from workbench.orders.difference import Difference, difference_of
 from workbench.orders.trees import MAX_LEAVES
 from workbench.words import counted
 
+_MOST_RANKS: Final = 1024
 _NEIGHBOURS: Final = 8
 _CONTROLS: Final = 64
 _SLOW_FROM: Final = 500_000
@@ -110,7 +111,8 @@ def _cases(x: Any, result: Any) -> list[Case]:
     if is_several and (len(x) != len(result) or not len(x) or not np.ndim(x[0])):
         raise ValueError(
             "for several results, give an input for each; for two results of one input,"
-            " write explain(x, first, second)"
+            " write explain(x, first, second); for a collective, give every rank's array in the"
+            " shape of the reduced one"
         )
     inputs = [_as_input(each) for each in (x if is_several else [x])]
     if len({(each.size, each.dtype.name) for each in inputs}) > 1:
@@ -241,7 +243,7 @@ def _is_reduced_array(x: Any, result: Any) -> bool:
     if math.prod(getattr(result, "shape", ())) < 2 or not hasattr(x, "__len__"):
         return False
     return len(x) > 1 and all(
-        np.shape(rank) == tuple(result.shape) for rank in islice(x, MOST_RANKS)
+        np.shape(rank) == tuple(result.shape) for rank in islice(x, _MOST_RANKS)
     )
 
 
@@ -254,8 +256,8 @@ def explain(x: Any, result: Any, other: Any = None) -> Any:
     the known collectives.
     """
     if other is None and _is_reduced_array(x, result):
-        if len(x) > MOST_RANKS:
-            raise ValueError(f"explain takes up to {MOST_RANKS:,} ranks, not {len(x):,}")
+        if len(x) > _MOST_RANKS:
+            raise ValueError(f"explain takes up to {_MOST_RANKS:,} ranks, not {len(x):,}")
         found = explain_collective([host_array(rank) for rank in x], host_array(result))
         # A square of values with its row sums has these shapes too.
         if found.matches or tuple(result.shape) != (len(x),):

@@ -114,9 +114,8 @@ def open_npz(path: Path, stated: np.dtype | None) -> dict[str, Reader]:
             if member.compress_type == zipfile.ZIP_STORED and layout.bytes >= _MAPPED_FROM:
                 # The member's own header ends in two lengths, of a name and of extra fields.
                 lengths = np.fromfile(path, "<u2", 2, offset=member.header_offset + 26)
-                return layout.map(
-                    path, member.header_offset + 30 + int(lengths.sum()) + file.tell()
-                )
+                start = member.header_offset + 30 + int(lengths.sum())
+                return layout.map(path, start + file.tell())
             values = np.frombuffer(file.read(), layout.dtype)
             return values.reshape(layout.shape, order="F" if layout.is_fortran else "C")
 

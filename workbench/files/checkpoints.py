@@ -22,9 +22,7 @@ def _read(value: Any) -> Array:
 
 def open_torch(path: Path, stated: np.dtype | None) -> dict[str, Reader]:
     if importlib.util.find_spec("torch") is None:
-        raise ValueError(
-            "reading a torch file needs torch; install it, or save the file as .safetensors"
-        )
+        raise ValueError("reading a torch file needs torch; install it, or use .safetensors")
     if stated is not None:
         raise ValueError("a torch file records its types; leave the dtype out")
     torch = importlib.import_module("torch")

@@ -33,12 +33,10 @@ def _naming(source: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        kind = (
-            binary.UnreadableTypeError
-            if isinstance(error, binary.UnreadableTypeError)
-            else ValueError
-        )
-        raise kind(f"{source}: {error}") from None
+        is_type = isinstance(error, binary.UnreadableTypeError)
+        raise (binary.UnreadableTypeError if is_type else ValueError)(
+            f"{source}: {error}"
+        ) from None
 
 
 class _Arrays(Mapping[str, Array]):
@@ -119,9 +117,7 @@ def load_all(
     suffix = file.suffix.lower()
     with _naming(str(file)):
         if suffix in _PICKLES:
-            raise ValueError(
-                "this is a pickle, which can run code; save it as .safetensors or .npz"
-            )
+            raise ValueError("this is a pickle, which can run code; use .safetensors or .npz")
         if suffix in _CONTAINERS:
             return _Arrays(file, _CONTAINERS[suffix](file, stated))
         if _is_text(file, stated):

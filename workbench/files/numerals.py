@@ -51,11 +51,13 @@ def exact_value(cell: str, decimal: str) -> Decimal | Fraction:
     if match := _HEX.fullmatch(cell):
         sign, whole, fraction, exponent = match.groups()
         if fraction is None and exponent is None:
-            raise ValueError(f"{cell!r} could be a bit pattern; a hex float looks like 0x1.8p+0")
+            raise ValueError(f"{cell[:40]!r} could be a bit pattern; a hex float is like 0x1.8p+0")
         scale = Fraction(2) ** (int(exponent or 0) - 4 * len(fraction or ""))
         return int(sign + whole + (fraction or ""), 16) * scale
     if fits(cell, "," if decimal == "." else "."):
-        raise ValueError(f"{cell!r} does not use {decimal!r} as its decimal mark, as the rest does")
+        raise ValueError(
+            f"{cell[:40]!r} does not use {decimal!r} as its decimal mark, as the rest does"
+        )
     raise ValueError(f"{cell[:40]!r} is not a number")
 
 

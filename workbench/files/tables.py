@@ -84,16 +84,14 @@ class _Table:
         return next((mark for mark in marks if mark in found | last), " ")
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        delimiter = self.delimiter
         for number, line in self._lines():
-            line = line.strip().replace("\t", " ") if self.delimiter == " " else line
+            line = line.strip().replace("\t", " ") if delimiter == " " else line
+            reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
             try:
-                [row] = csv.reader(
-                    [line], delimiter=self.delimiter, skipinitialspace=True, strict=True
-                )
+                [row] = reader
             except csv.Error as error:
-                raise ValueError(
-                    f"line {number}: its quotes or cells are malformed ({error})"
-                ) from None
+                raise ValueError(f"line {number}: malformed quotes or cells ({error})") from None
             cells = [cell.strip() for cell in row]
             if any(cells):
                 yield number, cells
@@ -101,15 +99,9 @@ class _Table:
     def _starts_with_title(self) -> bool:
         """Above a header, a row with a word in it is a title even if it also has a number."""
         rows = [cells for _, cells in itertools.islice(self._rows(), 2)]
-        has_word = any(
-            _WORD.search(cell) and not is_special(cell) for row in rows[:1] for cell in row
-        )
-        return (
-            has_word
-            and len(rows) == 2
-            and not self._is_heading(rows[0])
-            and self._is_heading(rows[1])
-        )
+        if len(rows) < 2 or self._is_heading(rows[0]) or not self._is_heading(rows[1]):
+            return False
+        return any(_WORD.search(cell) and not is_special(cell) for cell in rows[0])
 
     def _is_heading(self, cells: list[str]) -> bool:
         values = sum(map(_is_value, cells))
@@ -131,15 +123,15 @@ class _Table:
 
     def _check_commas(self) -> None:
         """Refuse a text in which each line could be one number, such as 1,5 or 1,234.5."""
+
+        def lines() -> Iterator[tuple[int, str]]:
+            return ((n, line.strip()) for n, line in self._lines() if n >= self._first_line)
+
         for decimal in ",.":
-            lines = (line.strip() for number, line in self._lines() if number >= self._first_line)
-            if all(fits(line, decimal) or is_special(line) for line in lines):
-                commas = (
-                    each for each in self._lines() if each[0] >= self._first_line and "," in each[1]
-                )
-                for number, line in commas:
+            if all(fits(line, decimal) or is_special(line) for _, line in lines()):
+                for number, line in (each for each in lines() if "," in each[1]):
                     raise ValueError(
-                        f"line {number}: {line.strip()[:40]!r} could be one number or several;"
+                        f"line {number}: {line[:40]!r} could be one number or several;"
                         f" {_STATE_DECIMAL} (with '.', commas separate columns)"
                     )
 
@@ -152,7 +144,7 @@ class _Table:
                     return marks[0]
                 # Semicolons come from places where 1.234 is over a thousand.
                 if marks and not doubt and ("," in cell or self.delimiter == ";"):
-                    doubt = f"line {number}: {cell!r} could have decimals or thousands"
+                    doubt = f"line {number}: {cell[:40]!r} could have decimals or thousands"
         if doubt:
             raise ValueError(f"{doubt}; {_STATE_DECIMAL}")
         return "."
@@ -213,10 +205,8 @@ def _read_floats(table: _Table, target: Format) -> Array:
         below, above = (convert(np.nextafter(wide, end), target) for end in (-np.inf, np.inf))
         doubtful = (below != above) & np.isfinite(wide)
         overflowed = ~np.isfinite(values) & ~np.isnan(wide) & (values != wide)
-    if doubtful.any() or overflowed.any():
-        for index, (line, cell) in itertools.compress(
-            enumerate(table.cells()), doubtful | overflowed
-        ):
+    if (unsure := doubtful | overflowed).any():
+        for index, (line, cell) in itertools.compress(enumerate(table.cells()), unsure):
             try:
                 values[index] = nearest_in(target, cell, table.decimal)
             except ValueError as error:

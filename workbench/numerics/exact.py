@@ -81,6 +81,13 @@ class ExactTotal:
                 f"this ExactSum should have {end + _CHECKSUM.size} bytes, not {len(data)};"
                 " it was truncated or padded"
             )
-        if _CHECKSUM.unpack_from(data, end)[0] != zlib.crc32(data[:end]) or seen > sum(Seen):
-            raise ValueError("this ExactSum is damaged: its checksum or its flags are wrong")
-        return ExactTotal(int.from_bytes(data[_HEADER.size : end], "little", signed=True), seen)
+        units = int.from_bytes(data[_HEADER.size : end], "little", signed=True)
+        is_sound = (
+            _CHECKSUM.unpack_from(data, end)[0] == zlib.crc32(data[:end])
+            and length == units.bit_length() // 8 + 1
+            and seen <= sum(Seen)
+            and (seen & Seen.NOT_MINUS_ZERO or not units)
+        )
+        if not is_sound:
+            raise ValueError("this ExactSum is damaged: its checksum, length or flags are wrong")
+        return ExactTotal(units, seen)

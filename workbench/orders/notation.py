@@ -23,9 +23,7 @@ def write(children: Array) -> str:
 def parse(text: str) -> Array:
     """The children of each addition. White space is free, and the outermost brackets optional."""
     if not isinstance(text, str):
-        raise TypeError(
-            f"an order's text is a str, such as '((0+1)+2)', not a {type(text).__name__}"
-        )
+        raise TypeError(f"an order's text is a str such as '(0+1)', not a {type(text).__name__}")
     text = text.removeprefix("\ufeff")
     n = text.count("+") + 1
     check_size(n)

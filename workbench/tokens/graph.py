@@ -36,9 +36,7 @@ class TokenGraph:
     def _own(self, token: Token) -> Token:
         """The graph's own copy, which has the name."""
         if token not in self:
-            raise ValueError(
-                f"{token!r} is not a token of this graph; make one with create or join"
-            )
+            raise ValueError(f"{token!r} is not a token of this graph; use create or join")
         return self._named[token]
 
     def create(self, name: str = "") -> Token:

@@ -32,11 +32,8 @@ class Playback(NamedTuple):
     races: list[Race] | None
 
     def __repr__(self) -> str:
-        ran = (
-            "On the GPU"
-            if self.races is None
-            else f"Emulated, with {counted(len(self.races), 'race')}"
-        )
+        found = counted(len(self.races or []), "race")
+        ran = "On the GPU" if self.races is None else f"Emulated, with {found}"
         held = (f"{name} holds {np.unique(x).tolist()}" for name, x in self.memory.items())
         return "\n".join([f"{ran}: {'; '.join(held)}", *map(repr, (self.races or [])[:1])])
 
@@ -95,9 +92,7 @@ def play(execution: Execution, levels: list[int], seed: int, backend: str) -> Pl
             )
         level, size = levels[access.number], len(access.footprint.offsets)
         if taken[level] == _MOST_WARPS:
-            raise ValueError(
-                f"a block has {_MOST_WARPS} warps, and more stores than that are forked"
-            )
+            raise ValueError(f"a block has {_MOST_WARPS} warps, and more stores are forked")
         rows.append((level, taken[level], access.number, used, used := used + size))
         taken[level] += 1
         if max(used, execution.binding.cells) > MOST_PLAYED:

@@ -1,6 +1,6 @@
 """A tile program with its arrays and its grid, and what can be asked of it."""
 
-import dataclasses
+from dataclasses import replace
 from typing import Any
 
 from workbench.numerics.inputs import as_count
@@ -58,25 +58,19 @@ class Program(Builder):
     def without_barriers(self, *barriers: Barrier | int) -> "Program":
         """They are numbered from 0, in the order of the text."""
         listed = [each for each in walk(self.kernel.body) if each.name == "barrier"]
-        numbers = [
-            b.number if isinstance(b, Barrier) else as_count(b, "a barrier") for b in barriers
-        ]
-        if max(numbers, default=-1) >= len(listed):
-            raise ValueError(
-                f"the program has {len(listed)} barriers, so no barrier {max(numbers)}"
-            )
+        given = (each.number if isinstance(each, Barrier) else each for each in barriers)
+        numbers = [as_count(each, "a barrier") for each in given]
+        if (last := max(numbers, default=-1)) >= len(listed):
+            raise ValueError(f"the program has {len(listed)} barriers, so no barrier {last}")
         gone = {listed[number] for number in numbers}
 
         def pruned(region: Region) -> Region:
             kept = (each for each in region.operations if each not in gone)
-            copies = [
-                dataclasses.replace(op, regions=tuple(map(pruned, op.regions))) for op in kept
-            ]
-            return Region(region.arguments, copies)
+            copies = (replace(op, regions=tuple(map(pruned, op.regions))) for op in kept)
+            return Region(region.arguments, list(copies))
 
-        return self._of(
-            self.kernel._replace(body=pruned(self.kernel.body)), self.arguments, self.grid
-        )
+        kernel = self.kernel._replace(body=pruned(self.kernel.body))
+        return self._of(kernel, self.arguments, self.grid)
 
     def __repr__(self) -> str:
         return printed(self.kernel)

@@ -65,9 +65,8 @@ def legal(kind: str, ordering: str, scope: str | None) -> tuple[MemoryOrdering, 
     """The ordering and scope of a "load", "store" or "atomic". A strong one defaults to device."""
     found, (noun, *allowed) = MemoryOrdering(ordering), _ORDERINGS[kind]
     if found not in allowed:
-        raise ValueError(
-            f"{noun} cannot be {found}: it is {', '.join(allowed[:-1])} or {allowed[-1]}"
-        )
+        choices = f"{', '.join(allowed[:-1])} or {allowed[-1]}"
+        raise ValueError(f"{noun} cannot be {found}: it is {choices}")
     if found is not MemoryOrdering.WEAK:
         return found, MemoryScope("device" if scope is None else scope)
     if scope is not None:

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
 
-from workbench.backends.emulator.program import BFLOAT, Code, Mode, Relation
+from workbench.backends.emulator.program import BFLOAT, Code, Mode
 from workbench.numerics.jit import inlined
 
 
@@ -181,13 +181,9 @@ def _least_normal(bits: int) -> float:
 def _whole(value: float, mode: int) -> Any:
     if mode == Mode.NEAREST:
         return np.rint(value)
-    return (
-        np.trunc(value)
-        if mode == Mode.TO_ZERO
-        else np.floor(value)
-        if mode == Mode.DOWN
-        else np.ceil(value)
-    )
+    if mode == Mode.TO_ZERO:
+        return np.trunc(value)
+    return np.floor(value) if mode == Mode.DOWN else np.ceil(value)
 
 
 @inlined
@@ -247,9 +243,7 @@ def _to_integer(value: float, bits: int, is_signed: bool, from_bits: int) -> Any
 @inlined
 def _from_integer(value: int, is_signed: bool, to_bits: int) -> Any:
     if to_bits < 64 and (abs(value) >> 53 or (value < 0 and not is_signed)):
-        value = value & ~0x7FF | (
-            0x800 if value & 0x7FF else 0
-        )  # What float64 drops stays as a sticky bit.
+        value = value & ~0x7FF | (0x800 if value & 0x7FF else 0)  # What is dropped stays as a bit.
     return np.float64(value) if is_signed else np.float64(np.uint64(value))
 
 
@@ -291,16 +285,8 @@ def any_float(
     flushes_out = flushes and to_bits in (np.int64(32), bits)
     a, b = _read(x, bits, flushes_in), _read(y, bits, flushes_in)
     if code == Code.FLOAT_COMPARE:
-        relation = (
-            Relation.LESS
-            if a < b
-            else Relation.EQUAL
-            if a == b
-            else Relation.GREATER
-            if a > b
-            else Relation.UNORDERED
-        )
-        return np.int64(mode & relation.value != 0)
+        relation = 0 if a < b else 1 if a == b else 2 if a > b else 3
+        return np.int64(mode >> relation & 1)
     if code in (Code.FLOAT_ADD.value, Code.FLOAT_SUBTRACT.value):
         b = -b if code == Code.FLOAT_SUBTRACT else b
         value = a + b if mode == Mode.NEAREST else _sum_to_odd(a, b, mode)

@@ -15,11 +15,14 @@ from workbench.numerics.formats import Array
 from workbench.numerics.jit import inlined
 
 CLOCK: Final = records(
-    "now", "nodes", "threads_per_block", "grid_barrier", "search", "root", "floor", "depth"
+    "now", "nodes", "threads_per_block", "grid_barrier", "search", "root", "floor", "depth", "work"
 )
 LEARNED: Final = records("search", "time")
 BARRIER: Final = records("time", "node")
-NODE: Final = records("time", "first", "count", "lanes", "left", "right", "visited")
+# `left` starts the longest path, of `height` nodes, and `jump` is a short cut along it.
+NODE: Final = records(
+    "time", "first", "count", "lanes", "left", "right", "added", "height", "jump", "visited"
+)
 
 # A thread's row. A fence releases what it knows, for a later strong write to carry to others. What
 # a strong read has seen becomes known only at the next fence. Add a `Scope` to those two.
@@ -34,19 +37,17 @@ CARRIED: Final = 3
 class History(NamedTuple):
     clock: Array
     nodes: Array
-    stack: Array
+    stack: Array  # With room for two entries a node.
     threads: Array  # A row for each resident thread.
     barriers: Array  # Each resident block's last one.
-    learned: (
-        Array  # What the latest search has found of each thread, and from the end of each block.
-    )
+    learned: Array  # What the latest search found of each thread, and from the end of each block.
 
     @staticmethod
     def empty(blocks: int, places: int, threads_per_block: int, room: int) -> "History":
         return History(
-            np.array([(0, 1, threads_per_block, 0, 0, -1, 0, 0)], CLOCK),
+            np.array([(0, 1, threads_per_block, 0, 0, -1, 0, 0, 0)], CLOCK),
             np.zeros(room, NODE),
-            np.zeros(room, np.int64),
+            np.zeros(2 * room, np.int64),
             np.zeros((places * threads_per_block, COLUMNS), np.int64),
             np.zeros(places, BARRIER),
             np.zeros(blocks * (threads_per_block + 1), LEARNED),
@@ -58,14 +59,22 @@ def _new_node(h: History, first: int, count: int, lanes: int, left: int, right: 
     clock = h.clock[0]
     node = h.nodes[clock.nodes]
     node.time, node.first, node.count, node.lanes = clock.now, first, count, lanes
+    node.added = right
+    if h.nodes[right].height > h.nodes[left].height:
+        left, right = right, left
+    # Myers's skew-binary jumps (1983), which reach any node of a path in logarithmic time.
+    parent = h.nodes[left]
+    far = h.nodes[parent.jump]
+    is_even = parent.height - far.height == far.height - h.nodes[far.jump].height
     node.left, node.right = left, right
+    node.height, node.jump = parent.height + 1, far.jump if is_even else left
     clock.nodes += 1
     return clock.nodes - 1
 
 
 @inlined
 def join(h: History, kept: int, new: int) -> Any:
-    if new == 0 or new == kept or new == h.nodes[kept].right:
+    if new == 0 or new == kept or new == h.nodes[kept].added:
         return kept
     return _new_node(h, 0, 0, 0, kept, new) if kept else new
 
@@ -102,7 +111,7 @@ def knows(h: History, resident: int, other: int, time: int) -> bool:
     while not (_has_learned(h, other, time) or _has_learned(h, -1 - block, time)):
         if not clock.depth:
             return False
-        clock.depth -= 1
+        clock.depth, clock.work = clock.depth - 1, clock.work + 1
         node = h.nodes[h.stack[clock.depth]]
         if node.time < clock.floor or node.visited == clock.search:
             continue
@@ -114,6 +123,9 @@ def knows(h: History, resident: int, other: int, time: int) -> bool:
         node.visited = clock.search
         h.stack[clock.depth], h.stack[clock.depth + 1] = node.left, node.right
         clock.depth += 2
+        if node.jump != node.left and h.nodes[node.jump].time >= time:
+            h.stack[clock.depth] = node.jump
+            clock.depth += 1
     return True
 
 

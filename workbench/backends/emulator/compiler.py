@@ -4,7 +4,7 @@ import functools
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Final
@@ -15,10 +15,6 @@ COMPUTE_CAPABILITY: Final = (9, 0)  # Later targets use other idioms.
 
 _VARIABLE_NOTE: Final = re.compile(r'^ *call void @"llvm\.dbg\..*', re.MULTILINE)
 _compiling = threading.Lock()
-
-
-def signature_of(kernel: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(map(kernel.typeof_pyval, arguments))
 
 
 class _CppProgram:
@@ -33,9 +29,7 @@ class _CppProgram:
         _, program = nvrtc.nvrtcCreateProgram(self._source, b"linked.cu", 0, [], [])
         [status] = nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise KernelError(
-                f"the C++ that this kernel links with does not compile: {status.name}"
-            )
+            raise KernelError(f"the kernel's C++ does not compile: {status.name}")
         text = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
         nvrtc.nvrtcGetPTX(program, text)
         nvrtc.nvrtcDestroyProgram(program)

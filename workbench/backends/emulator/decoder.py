@@ -4,6 +4,7 @@ Every call is expanded in place. A statement that is not understood in full beco
 that stops the run and names it, so that it is never skipped.
 """
 
+import collections
 import functools
 import re
 from typing import Any, Final
@@ -20,15 +21,14 @@ from workbench.backends.emulator.program import (
     Program,
     Scope,
 )
-from workbench.backends.emulator.ptx import Location, Statement, parse, split_operands
-from workbench.backends.emulator.translations import Form, NotUnderstoodError, Type
+from workbench.backends.emulator.ptx import Location, Module, Statement, parse, split_operands
+from workbench.backends.emulator.translations import Form, Type, understand
 from workbench.backends.errors import KernelError
 
 _NUMBER: Final = re.compile(r"-?(?:0[xXfFdD][0-9a-fA-F]+|[0-9]+)U?")
 _SPECIAL: Final = re.compile(r"%(?:[a-z_]+(?:\.[xyz])?|clock64)")
-_SCOPES: Final = {"cta": Scope.BLOCK, "cluster": Scope.BLOCK} | dict.fromkeys(
-    ("gl", "gpu", "sys"), Scope.DEVICE
-)
+_SCOPES: Final = dict.fromkeys(("gl", "gpu", "sys"), Scope.DEVICE)
+_SCOPES.update(cta=Scope.BLOCK, cluster=Scope.BLOCK)
 _SPACES: Final = ("global", "shared", "local", "const")
 _CACHE_HINTS: Final = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
 _ATOMICS: Final = {
@@ -44,6 +44,23 @@ _MODES: Final = {
     "bar": {"and": Mode.ALL, "or": Mode.ANY, "popc": Mode.COUNT},
 }
 _MOST_INSTRUCTIONS: Final = 500_000
+_DEEPEST_CALL: Final = 100
+
+
+def _check_size(instructions: int) -> None:
+    if instructions > _MOST_INSTRUCTIONS:
+        raise KernelError(f"the emulator takes up to {_MOST_INSTRUCTIONS:,} instructions")
+
+
+def _expanded_size(module: Module, name: str, sizes: dict[str, int], depth: int = 0) -> int:
+    """Counted first, since a few calls can expand to more than memory holds."""
+    if depth > _DEEPEST_CALL:
+        raise KernelError(f"the emulator takes calls up to {_DEEPEST_CALL} deep")
+    if name in module.functions and name not in sizes:
+        body, sizes[name] = module.functions[name].body, 0
+        called = (w for each in body if each.mnemonic.startswith("call") for w in each.operands)
+        sizes[name] = len(body) + sum(_expanded_size(module, w, sizes, depth + 1) for w in called)
+    return sizes.get(name, 0)
 
 
 class _Expansion:
@@ -59,13 +76,13 @@ class _Expansion:
         self._location = Location("", 0)
         self._guard: dict[str, Any] = {}
         self._products: set[Operand] = set()
+        labels = (each.operands[0] for each in self._function.body if each.mnemonic == ":")
+        self._labels = collections.Counter(labels)
 
     def expand(self, caller: Location) -> None:
         for statement in self._function.body:
-            self._location, start = statement.location or caller, len(self._out.rows)
-            if start > _MOST_INSTRUCTIONS:
-                raise KernelError(f"the emulator takes up to {_MOST_INSTRUCTIONS:,} instructions")
-            self._guard = {}
+            self._location, self._guard = statement.location or caller, {}
+            _check_size(start := len(self._out.rows))
             try:
                 if statement.guard:
                     guard = self.operand(statement.guard.lstrip("!"))
@@ -73,20 +90,16 @@ class _Expansion:
                 self._decode(statement)
             except (ValueError, LookupError):
                 del self._out.rows[start:]
-                text = re.sub(
-                    r"\$\d+\$", "", f"{statement.mnemonic} {', '.join(statement.operands)}"
-                )
-                self._refuse(
-                    f"the emulator does not know the instruction `{' '.join(text.split())}`"
-                )
+                text = f"{statement.mnemonic} {', '.join(statement.operands)}"
+                text = " ".join(re.sub(r"\$\d+\$", "", text).split())
+                self._refuse(f"the emulator does not know the instruction `{text:.200}`")
         self._out.labels[f"{self._prefix}return"] = len(self._out.rows)
 
     def emit(self, code: Code, *operands: Operand, **fields: Any) -> None:
         """The operands are the result, then up to four inputs."""
         named = dict(zip("dabce", operands, strict=False))
         named = {field: each for field, each in (named | fields).items() if each is not None}
-        if any(isinstance(named.get(field), int) for field in "dp"):
-            raise NotUnderstoodError
+        understand(not any(self._is_fixed(named[field]) for field in "dp" if field in named))
         self._out.emit(code, self._location, **named, **self._guard)
 
     def temporary(self) -> str:
@@ -95,22 +108,22 @@ class _Expansion:
     def approximate(self, what: str) -> None:
         self._out.approximations[Approximation(what, self._location)] = None
 
+    def _is_fixed(self, name: Operand) -> bool:
+        is_special = name in PER_THREAD or name in PER_LAUNCH
+        return is_special or isinstance(name, int) or name in self._out.module.variables
+
     def operand(self, text: str) -> Operand:
         if _NUMBER.fullmatch(text):
             value = int(re.sub("^0[fFdD]", "0x", text.rstrip("U")), 0)
             return (value + 2**63) % 2**64 - 2**63
         if text == "WARP_SZ":
             return LANES
-        if text in (*PER_THREAD, *PER_LAUNCH) or text in self._out.module.variables:
+        if self._is_fixed(text):
             return text
-        if text[0] == "!":
+        if text[0] == "!" != text[1]:
             self.emit(Code.XOR, negated := self.temporary(), self.operand(text[1:]), 1, bits=64)
             return negated
-        is_unknown_special = _SPECIAL.fullmatch(text) or not re.fullmatch(
-            r"%[\w$]+|_|[\w$]+\$", text
-        )
-        if is_unknown_special:
-            raise NotUnderstoodError
+        understand(re.fullmatch(r"%[\w$]+|_|[\w$]+\$", text) and not _SPECIAL.fullmatch(text))
         return self._prefix + text
 
     def _refuse(self, reason: str) -> None:
@@ -119,7 +132,7 @@ class _Expansion:
 
     def _decode(self, statement: Statement) -> None:
         form, texts = Form(statement.mnemonic), statement.operands
-        if form.name == "label":
+        if form.name == ":":
             self._out.labels[self._prefix + texts[0]] = len(self._out.rows)
         elif form.name in ("ld", "st") and form.has("param"):
             self._parameter(form, texts)
@@ -135,35 +148,33 @@ class _Expansion:
         form.finish()
 
     def _note_fusion(self, statement: Statement) -> None:
-        if re.fullmatch(r"mul(\.ftz)?\.f\d+", statement.mnemonic):
-            self._products.add(statement.operands[0])
-        elif re.fullmatch(r"(add|sub)(\.ftz)?\.f\d+", statement.mnemonic) and self._products & {
-            *statement.operands[1:]
-        }:
-            self.approximate(f"{statement.mnemonic} of a product, which a GPU may fuse,")
+        mnemonic, (result, *inputs) = statement.mnemonic, statement.operands
+        if re.fullmatch(r"mul(\.ftz)?\.f\d+", mnemonic):
+            self._products.add(result)
+        elif re.fullmatch(r"(add|sub)(\.ftz)?\.f\d+", mnemonic) and self._products & {*inputs}:
+            self.approximate(f"{mnemonic} of a product, which a GPU may fuse,")
 
     def _address(self, text: str) -> tuple[str, int]:
         base, _, offset = text.strip("[] ").partition("+")
-        return base.strip(), int(offset or "0", 0)
+        number = int(offset or "0", 0)
+        understand(text[0] == "[" and abs(number) < 2**62)
+        return base.strip(), number
 
     def _parameter(self, form: Form, texts: list[str]) -> None:
         """A call's parameters are registers too, one for each place that is written."""
         values, address = texts if form.name == "ld" else reversed(texts)
         (name, offset), kind = self._address(address), form.type()
-        form.has("v2", "v4")
-        for place, value in enumerate(split_operands(values.strip("{}"))):
-            slot = (
-                f"{self._passed.get(name, self._prefix + name)}+{offset + place * kind.bits // 8}"
-            )
+        for place, value in enumerate(form.vector(values)):
+            at = offset + place * kind.bits // 8
+            slot = f"{self._passed.get(name, self._prefix + name)}+{at}"
             if form.name == "st":
                 self._widths[slot] = kind.bits
                 self.emit(Code.MOVE, slot, self.operand(value), bits=64)
-            elif len(self._stack) == 1 and name in self._function.parameters and not offset + place:
+            elif len(self._stack) == 1 and name in self._function.parameters and not at:
                 self.emit(Code.MOVE, self.operand(value), name, **kind.as_integer)
-            elif self._widths[slot] >= kind.bits:
-                self.emit(Code.MOVE, self.operand(value), slot, **kind.as_integer)
             else:
-                raise NotUnderstoodError
+                understand(self._widths[slot] >= kind.bits)
+                self.emit(Code.MOVE, self.operand(value), slot, **kind.as_integer)
 
     def _memory(self, form: Form, texts: list[str]) -> None:
         is_fence = form.name in ("membar", "fence")
@@ -176,6 +187,7 @@ class _Expansion:
             "releases": both or ordering == "release",
         }
         if is_fence:
+            understand(not texts)
             self.emit(Code.FENCE, **fields)
             return
         form.has(*_SPACES)  # There is one address space here, in which the others do not overlap.
@@ -191,21 +203,21 @@ class _Expansion:
             result = self.operand(texts[0]) if has_result else self.temporary()
             self._atomic(form, kind, texts[has_result + 1 :], fields | {"d": result})
         else:
-            form.has("v2", "v4")
-            self._transfer(has_result, texts[not has_result], fields)
+            understand(len(texts) == 2)
+            self._transfer(has_result, form.vector(texts[not has_result]), fields)
 
     def _atomic(self, form: Form, kind: Type, values: list[str], fields: dict[str, Any]) -> None:
         codes = translations.FLOAT_CODES if kind.is_float else translations.INTEGER_CODES
         mode = (codes | _ATOMICS)[form.has("add", "min", "max", "and", "or", "xor", *_ATOMICS)]
-        if form.has("noftz") and kind.name != "f16":
-            raise NotUnderstoodError
+        understand(not form.has("noftz") or kind.name == "f16")
+        understand(len(values) == 1 + (mode is Code.COMPARE))
         operands = dict(zip("bc", map(self.operand, values), strict=False))
         self.emit(Code.ATOMIC, mode=mode, **operands, **fields)
 
-    def _transfer(self, is_load: bool, registers: str, fields: dict[str, Any]) -> None:
+    def _transfer(self, is_load: bool, elements: list[str], fields: dict[str, Any]) -> None:
         """A vector goes an element at a time. The first one answers for the alignment of all."""
         code, role = (Code.LOAD, "d") if is_load else (Code.STORE, "b")
-        elements, size = split_operands(registers.strip("{}")), fields["alignment"]
+        size = fields["alignment"]
         for place, element in enumerate(map(self.operand, elements)):
             own = {role: element, "offset": fields["offset"] + place * size}
             self.emit(code, **fields | own | {"alignment": size if place else size * len(elements)})
@@ -215,8 +227,7 @@ class _Expansion:
         modes = _MODES["bar" if is_barrier else form.name]
         mode = modes.get(form.has(*modes), 0)
         form.has("aligned", "cta")
-        if not form.has("sync", "red"):
-            raise NotUnderstoodError
+        understand(form.has("sync", "red"))
         if is_barrier and form.has("warp"):
             self.emit(Code.WARP_BARRIER, e=self.operand(texts[0]))
         elif is_barrier and not mode:
@@ -228,6 +239,7 @@ class _Expansion:
         else:
             results = dict(zip("dp", map(self.operand, texts[0].split("|")), strict=False))
             *inputs, members = map(self.operand, texts[1:])
+            understand(mode and len(inputs) == (3 if form.name == "shfl" else 1))
             code = {"shfl": Code.SHUFFLE, "vote": Code.VOTE, "match": Code.MATCH}[form.name]
             fields = dict(zip("abc", inputs, strict=False)) | results
             self.emit(code, e=members, mode=mode, bits=form.type().bits, **fields)
@@ -235,14 +247,13 @@ class _Expansion:
     def _control(self, form: Form, texts: list[str]) -> None:
         form.has("uni", "u32")
         if form.name == "bra":
-            if not any(
-                each.mnemonic == "label" and each.operands == texts for each in self._function.body
-            ):
-                raise NotUnderstoodError
-            self.emit(Code.BRANCH, offset=self._prefix + texts[0])
+            [label] = texts
+            understand(self._labels[label] == 1)  # Inline PTX can repeat one, in its own braces.
+            self.emit(Code.BRANCH, offset=self._prefix + label)
         elif form.name == "ret" and len(self._stack) > 1:
             self.emit(Code.BRANCH, offset=f"{self._prefix}return")
         elif form.name in ("ret", "exit"):
+            understand(not texts)
             self.emit(Code.EXIT)
         elif form.name == "trap":
             self._refuse("the kernel raised an exception, failed an assertion or reached a trap")
@@ -253,8 +264,8 @@ class _Expansion:
                 for part in (arguments, returns)
             )
             self._call(name, *passed)
-        elif form.name != "nanosleep":  # It may sleep for no time at all.
-            raise NotUnderstoodError
+        else:
+            understand(form.name == "nanosleep")  # It may sleep for no time at all.
 
     def _call(self, name: str, arguments: list[str], returns: list[str]) -> None:
         callee = self._out.module.functions.get(name)
@@ -267,9 +278,8 @@ class _Expansion:
         elif name == "vprintf":
             self.emit(Code.PRINT, a=f"{arguments[0]}+0", b=f"{arguments[1]}+0")
         elif name != "cudaCGGetIntrinsicHandle":
-            self._refuse(
-                f"the emulator cannot call {name}: it is {'recursive' if callee else 'external'}"
-            )
+            kind = "recursive" if callee else "external"
+            self._refuse(f"the emulator cannot call {name:.200}: it is {kind}")
         for result in returns:
             self._widths[f"{result}+0"] = 64
             self.emit(Code.MOVE, f"{result}+0", 0, bits=64)
@@ -278,7 +288,9 @@ class _Expansion:
 @functools.lru_cache(maxsize=256)
 def decode(*texts: str) -> Program:
     """A kernel from its PTX and that of the functions which it is linked with."""
+    _check_size(sum(text.count(";\n") for text in texts))
     out = Assembler(module := parse(*texts))
+    _check_size(_expanded_size(module, module.entry, {}))
     located = (each.location for each in module.functions[module.entry].body if each.location)
     first = next(located, Location("", 0))
     _Expansion(out, (module.entry,), {}, {}).expand(first)

@@ -70,12 +70,11 @@ def compute(m: Machine, slot: int, pc: int, lanes: int) -> None:
     for lane in range(LANES):
         if lanes >> lane & 1:
             x, y, z = registers[a, lane], registers[b, lane], registers[c, lane]
-            if code < Code.FLOAT_ADD:
-                registers[d, lane] = any_integer(
-                    code, mode, bits, flags[0], x, y, z, registers[e, lane]
-                )
+            if code >= Code.FLOAT_ADD:
+                result = any_float(code, mode, bits, ins.to_bits, flags, x, y, z)
             else:
-                registers[d, lane] = any_float(code, mode, bits, ins.to_bits, flags, x, y, z)
+                result = any_integer(code, mode, bits, flags[0], x, y, z, registers[e, lane])
+            registers[d, lane] = result
 
 
 @inlined
@@ -124,18 +123,12 @@ def access(m: Machine, slot: int, pc: int, lanes: int) -> None:
             stop(state, Status.OUT_OF_BOUNDS if is_outside else Status.MISALIGNED, slot, lane, pc)
             state.address = address
             return
-        at = (
-            region.start
-            + offset
-            + place * region.per_block
-            + (slot * LANES + lane) * region.per_thread
-        )
-        entry.detail[lane] = at
+        own = place * region.per_block + (slot * LANES + lane) * region.per_thread
+        entry.detail[lane] = at = region.start + own + offset
         old, new = _load(m.memory, at, ins.bits), registers[b, lane]
         if ins.code == Code.ATOMIC:
-            entry.marked |= (
-                ins.mode == Code.COMPARE and old != extended(new, ins.bits, False)
-            ) << lane
+            has_failed = ins.mode == Code.COMPARE and old != extended(new, ins.bits, False)
+            entry.marked |= has_failed << lane
             new = _atomically(ins, old, new, registers[c, lane], region.per_block == 0)
         if ins.code != Code.STORE:
             registers[d, lane] = extended(old, ins.bits, ins.signed)

@@ -11,21 +11,18 @@ if TYPE_CHECKING:
     from workbench.backends.emulator.launch import Launch
 
 
-def _whereabouts(launch: "Launch", machine: Machine, slots: slice = slice(None)) -> str:
+def _whereabouts(launch: "Launch", machine: Machine) -> str:
     """How many threads are at each line."""
     counts: collections.Counter[tuple[str, int]] = collections.Counter()
-    for warp in machine.warps[slots]:
+    for warp in machine.warps:
         alive, waiting = int(warp["alive"]), int(warp["meeting"] | warp["parked"])
         for lane, pc in enumerate(warp["pcs"].tolist()):
             if alive >> lane & 1:
                 waits = waiting >> lane & 1
-                counts[
-                    "waiting" if waits else "running", int(machine.code["location"][pc - waits])
-                ] += 1
-    places = launch.program.locations
-    return "".join(
-        f"\n  {count:,} {doing} at {places[at]}" for (doing, at), count in counts.most_common(4)
-    )
+                at = int(machine.code["location"][pc - waits])
+                counts["waiting" if waits else "running", at] += 1
+    places, commonest = launch.program.locations, counts.most_common(4)
+    return "".join(f"\n  {count:,} {doing} at {places[at]}" for (doing, at), count in commonest)
 
 
 def _stalled(launch: "Launch", machine: Machine) -> str:
@@ -64,9 +61,8 @@ def explain(launch: "Launch", machine: Machine) -> KernelError:
     elif status is Status.DIVERGENT_BARRIER:
         others = f"{block['exited']} have left the kernel"
         if not block["exited"]:
-            others = (
-                f"{block['parked']} wait at another, at {launch.program.location(block['barrier'])}"
-            )
+            elsewhere = launch.program.location(block["barrier"])
+            others = f"{block['parked']} wait at another, at {elsewhere}"
         problem = (
             f"divergent barrier: all {launch.threads} threads of block {block['number']} must reach"
             f" it, but {others}"

@@ -79,6 +79,8 @@ class Launch:
         values = self._lay_out(arguments, shared_bytes)
         known: dict[Any, int] = dict(self.memory.addresses)
         words = [word for value in values for word in self._words(value)]
+        if len(words) != (wanted := len(program.parameters)):
+            raise LaunchError(f"the PTX has {wanted} parameters; the arguments make {len(words)}")
         known |= zip(program.parameters, words, strict=True)
         known |= zip(PER_LAUNCH, (*grid, *block, shared_bytes), strict=True)
         self._constants = [known[c] if isinstance(c, str) else c for c in program.constants]
@@ -115,10 +117,8 @@ class Launch:
             )
         places = min(resident_blocks, self.blocks)
         if places * self.warps_per_block > _MOST_WARPS:
-            raise LaunchError(
-                f"the emulator holds up to {_MOST_WARPS * LANES:,} threads at once;"
-                " use fewer blocks"
-            )
+            most = _MOST_WARPS * LANES
+            raise LaunchError(f"the emulator holds {most:,} threads at once; use fewer blocks")
         return places
 
     def _words(self, value: Any) -> list[int]:
@@ -137,35 +137,18 @@ class Launch:
         registers[:constants] = np.array(self._constants)[:, None]
         thread = np.arange(self.warps_per_block * LANES).reshape(-1, LANES)
         across, down, _ = self.block
-        lane = thread % LANES
-        identities = (
-            thread % across,
-            thread // across % down,
-            thread // (across * down),
-            lane,
-            thread // LANES,
-            (1 << lane) - 1,
-        )
+        lane, warp = thread % LANES, thread // LANES
+        index = thread % across, thread // across % down, thread // (across * down)
         by_slot = registers[constants:].reshape(self.places, self.warps_per_block, own, LANES)
-        by_slot[:, :, 3 : len(PER_THREAD)] = np.stack(identities, axis=1)
-        settings = {
-            "blocks": self.blocks,
-            "blocks_x": self.grid[0],
-            "blocks_y": self.grid[1],
-            "threads": self.threads,
-            "warps_per_block": self.warps_per_block,
-            "constants": constants,
-            "own_registers": own,
-            "patience": self._patience,
-            "recording": recording,
-            "watched_block": watched_block,
-            "random": self._random,
-        }
-        settings |= {
-            name: getattr(self.memory, name)
-            for name in ("shared_start", "shared_bytes", "local_start", "local_bytes")
-        }
-        state = np.array([tuple(settings.get(name, 0) for name in STATE.names or ())], STATE)
+        by_slot[:, :, 3 : len(PER_THREAD)] = np.stack([*index, lane, warp, (1 << lane) - 1], axis=1)
+        state = np.zeros(1, STATE)
+        for name in ("shared_start", "shared_bytes", "local_start", "local_bytes"):
+            state[name] = getattr(self.memory, name)
+        state[["blocks", "blocks_x", "blocks_y"]] = self.blocks, *self.grid[:2]
+        state[["threads", "warps_per_block"]] = self.threads, self.warps_per_block
+        state[["constants", "own_registers"]] = constants, own
+        state[["patience", "random"]] = self._patience, self._random
+        state[["recording", "watched_block"]] = recording, watched_block
         entries = JOURNAL_MARGIN + (self.places + _JOURNAL if recording else 2)
         return Machine(
             state,
@@ -213,10 +196,7 @@ class Launch:
     def thread_name(self, block: int, thread: int) -> str:
         def index(number: int, shape: Shape) -> str:
             axes = 3 if shape[2] > 1 else 2 if shape[1] > 1 else 1
-            return str(
-                number
-                if axes == 1
-                else tuple(map(int, np.unravel_index(number, shape, order="F")[:axes]))
-            )
+            found = tuple(map(int, np.unravel_index(number, shape, order="F")[:axes]))
+            return str(number if axes == 1 else found)
 
         return f"thread {index(thread, self.block)} of block {index(block, self.grid)}"

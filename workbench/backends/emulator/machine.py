@@ -21,18 +21,13 @@ def records(*names: str, **others: Any) -> np.dtype[Any]:
     return np.dtype([*((name, np.int64) for name in names), *others.items()], align=True)
 
 
-class Status(enum.IntEnum):
-    RUNNING = 0
-    FINISHED = enum.auto()
-    PAUSED = enum.auto()
-    PRINTING = enum.auto()
-    REFUSED = enum.auto()
-    OUT_OF_BOUNDS = enum.auto()
-    MISALIGNED = enum.auto()
-    NOT_A_MEMBER = enum.auto()
-    DIVERGENT_BARRIER = enum.auto()
-    DEADLOCK = enum.auto()
-    ENDLESS = enum.auto()
+Status = enum.IntEnum(
+    "Status",
+    "RUNNING FINISHED PAUSED PRINTING"
+    # The faults.
+    " REFUSED OUT_OF_BOUNDS MISALIGNED NOT_A_MEMBER DIVERGENT_BARRIER DEADLOCK ENDLESS",
+    start=0,
+)
 
 
 class Event(enum.IntEnum):
@@ -96,9 +91,8 @@ def rows(state: Any, slot: int, ins: Any) -> tuple[int, int, int, int]:
 @inlined
 def draw(state: Any, limit: int) -> Any:
     """A number below `limit`, from a 64-bit linear congruential generator (Knuth's constants)."""
-    state.random = np.uint64(state.random) * np.uint64(6364136223846793005) + np.uint64(
-        1442695040888963407
-    )
+    scaled = np.uint64(state.random) * np.uint64(6364136223846793005)
+    state.random = scaled + np.uint64(1442695040888963407)
     return ((state.random >> 33) & 0x7FFFFFFF) * limit >> 31
 
 

@@ -69,9 +69,8 @@ def _meet(m: Machine, slot: int, lanes: int) -> None:
         ins, source, is_true = _awaited(m, slot, lane), lane, False
         result = _verdict(ins.mode, ayes, lanes)
         if ins.code == Code.SHUFFLE:
-            found = _source(
-                ins.mode, lane, _value(m, slot, lane, ins.b), _value(m, slot, lane, ins.c)
-            )
+            operand, clamp = _value(m, slot, lane, ins.b), _value(m, slot, lane, ins.c)
+            found = _source(ins.mode, lane, operand, clamp)
             source, is_true = found if found >= 0 else lane, found >= 0
             result = offered[source]
         elif ins.code == Code.MATCH:
@@ -104,9 +103,8 @@ def hold_meetings(m: Machine, slot: int) -> None:
             if unseen >> lane & 1:
                 ins = _awaited(m, slot, lane)
                 is_alike = ins.code == first.code and ins.mode == first.mode
-                present |= (
-                    is_alike and _value(m, slot, lane, ins.e) & ALL_LANES == members
-                ) << lane
+                has_same_members = _value(m, slot, lane, ins.e) & ALL_LANES == members
+                present |= (is_alike and has_same_members) << lane
         if present & ~members:
             stranger = trailing_zeros((present & ~members,))
             stop(m.state[0], Status.NOT_A_MEMBER, slot, stranger, warp.pcs[stranger] - 1)
@@ -130,11 +128,10 @@ def _count_votes(m: Machine, first: int, mode: int) -> None:
     for thread in range(state.threads):
         slot, lane = first + thread // LANES, thread % LANES
         ayes += _value(m, slot, lane, _awaited(m, slot, lane).a) != 0
+    verdict = _verdict(mode, ayes, state.threads)
     for thread in range(state.threads):
         slot, lane = first + thread // LANES, thread % LANES
-        m.registers[row(state, slot, _awaited(m, slot, lane).d), lane] = _verdict(
-            mode, ayes, state.threads
-        )
+        m.registers[row(state, slot, _awaited(m, slot, lane).d), lane] = verdict
 
 
 @inlined
@@ -144,10 +141,8 @@ def arrive_at_barrier(m: Machine, slot: int, pc: int, lanes: int) -> None:
     first = slot - slot % state.warps_per_block
     # The compiler may copy a barrier, so they are told apart by their lines.
     other = m.code[block.barrier]
-    is_elsewhere = (
-        other.location != ins.location or other.code != ins.code or other.mode != ins.mode
-    )
-    if block.exited or (block.parked and is_elsewhere):
+    is_same = other.location == ins.location and other.code == ins.code and other.mode == ins.mode
+    if block.exited or (block.parked and not is_same):
         stop(state, Status.DIVERGENT_BARRIER, slot, trailing_zeros((lanes,)), pc)
         return
     m.warps[slot].parked |= lanes

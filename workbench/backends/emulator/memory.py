@@ -79,9 +79,7 @@ class Memory:
             self.view(self.initial, array)[...] = array
         for name, variable in variables.items():
             start = self.area_at(self.addresses[name]).start
-            self.initial[start:][: len(variable.initial)] = np.frombuffer(
-                variable.initial, np.uint8
-            )
+            self.initial.data[start : start + len(variable.initial)] = variable.initial
 
     def _end_of_spans(self) -> int:
         last = self._spans[-1] if self._spans else _Span(0, 0, 0)
@@ -98,11 +96,8 @@ class Memory:
         """Returns the size of the buffer."""
 
         def sizes(*spaces: str) -> dict[str, int]:
-            return {
-                name: each.size
-                for name, each in variables.items()
-                if each.space in spaces and each.size
-            }
+            chosen = (name for name, each in variables.items() if each.space in spaces)
+            return {name: variables[name].size for name in chosen if variables[name].size}
 
         def place(chosen: dict[str, int], start: int, title: str, **strides: int) -> None:
             for name, size in chosen.items():
@@ -110,19 +105,17 @@ class Memory:
                 self.addresses[name] = self._add(window, Area(title, 0, size, start, **strides))
                 start += _round_up(size, 16)
 
-        shared, local, fixed = (
-            sizes("shared") | {"": dynamic_bytes},
-            sizes("local"),
-            sizes("global", "const"),
-        )
+        shared, local = sizes("shared") | {"": dynamic_bytes}, sizes("local")
+        fixed = sizes("global", "const")
         self.shared_bytes, self.local_bytes, fixed_bytes = (
             sum(_round_up(size, 16) for size in each.values()) for each in (shared, local, fixed)
         )
-        if len(shared) + len(local) >= _SMALL_WINDOWS or threads * self.local_bytes > _LOCAL_LIMIT:
+        own_bytes = threads * self.local_bytes + fixed_bytes
+        if len(shared) + len(local) >= _SMALL_WINDOWS or own_bytes > _LOCAL_LIMIT:
             raise LaunchError(
-                f"the emulator takes up to {_SMALL_WINDOWS - 2} shared arrays,"
-                f" and {_LOCAL_LIMIT >> 20} MiB of local"
-                " arrays over all resident threads; use fewer, or set resident_blocks"
+                f"the emulator takes up to {_SMALL_WINDOWS - 2} shared arrays, and"
+                f" {_LOCAL_LIMIT >> 20} MiB of local and constant arrays over all resident threads;"
+                " use fewer, or set resident_blocks"
             )
         self.shared_start = self._end_of_spans() + fixed_bytes
         self.local_start = self.shared_start + places * self.shared_bytes
@@ -142,9 +135,8 @@ class Memory:
         """The copy of an array, in a buffer like `initial`."""
         if not array.size:
             return np.empty_like(array)
-        return np.ndarray(
-            array.shape, array.dtype, buffer.data, self._start_of(array) or 0, array.strides
-        )
+        start = self._start_of(array) or 0
+        return np.ndarray(array.shape, array.dtype, buffer.data, start, array.strides)
 
     def places_of(self, array: Array) -> Array | None:
         """Where each element is in the buffer, in row-major order; None if this launch lacks it."""
@@ -155,10 +147,7 @@ class Memory:
         return np.ravel(sum(steps, np.array(start)))
 
     def regions(self) -> Array:
-        fields = [
-            (each.address, each.size, each.start, each.per_block, each.per_thread, 0)
-            for each in self.areas
-        ]
+        fields = [(a.address, a.size, a.start, a.per_block, a.per_thread, 0) for a in self.areas]
         return np.array(fields, REGION)
 
     def area_at(self, address: int) -> Area:

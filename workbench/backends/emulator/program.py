@@ -18,95 +18,30 @@ ALL_LANES: Final = (1 << LANES) - 1
 BFLOAT: Final = 15  # In place of a float's width, since 16 stands for float16.
 
 
-class Code(enum.IntEnum):
+# Code that tells the groups apart compares with the first or the last of each.
+Code = enum.IntEnum(
+    "Code",
     # Integers and bits.
-    MOVE = enum.auto()
-    SELECT = enum.auto()
-    COMPARE = enum.auto()
-    ADD = enum.auto()
-    SUBTRACT = enum.auto()
-    MULTIPLY = enum.auto()
-    MULTIPLY_HIGH = enum.auto()
-    DIVIDE = enum.auto()
-    REMAINDER = enum.auto()
-    MIN = enum.auto()
-    MAX = enum.auto()
-    AND = enum.auto()
-    OR = enum.auto()
-    XOR = enum.auto()
-    SHIFT_LEFT = enum.auto()
-    SHIFT_RIGHT = enum.auto()
-    COUNT_ONES = enum.auto()
-    LEADING_ZEROS = enum.auto()
-    REVERSE = enum.auto()
-    INSERT = enum.auto()
-    EXTRACT = enum.auto()
-    PERMUTE = enum.auto()
-    INCREMENT = enum.auto()
-    DECREMENT = enum.auto()
+    "MOVE SELECT COMPARE ADD SUBTRACT MULTIPLY MULTIPLY_HIGH DIVIDE REMAINDER MIN MAX AND OR XOR"
+    " SHIFT_LEFT SHIFT_RIGHT COUNT_ONES LEADING_ZEROS REVERSE INSERT EXTRACT PERMUTE INCREMENT"
+    " DECREMENT"
     # Floats.
-    FLOAT_ADD = enum.auto()
-    FLOAT_SUBTRACT = enum.auto()
-    FLOAT_MULTIPLY = enum.auto()
-    FLOAT_DIVIDE = enum.auto()
-    FLOAT_MIN = enum.auto()
-    FLOAT_MAX = enum.auto()
-    FLOAT_COMPARE = enum.auto()
-    FMA = enum.auto()
-    SQRT = enum.auto()
-    RSQRT = enum.auto()
-    EX2 = enum.auto()
-    LG2 = enum.auto()
-    SIN = enum.auto()
-    COS = enum.auto()
-    TANH = enum.auto()
-    CONVERT = enum.auto()
-    WHOLE = enum.auto()
-    TO_INTEGER = enum.auto()
-    FROM_INTEGER = enum.auto()
+    " FLOAT_ADD FLOAT_SUBTRACT FLOAT_MULTIPLY FLOAT_DIVIDE FLOAT_MIN FLOAT_MAX FLOAT_COMPARE FMA"
+    " SQRT RSQRT EX2 LG2 SIN COS TANH CONVERT WHOLE TO_INTEGER FROM_INTEGER"
     # Memory. An atomic's `mode` is the code that combines: MOVE exchanges, and COMPARE swaps.
-    LOAD = enum.auto()
-    STORE = enum.auto()
-    ATOMIC = enum.auto()
-    FENCE = enum.auto()
+    " LOAD STORE ATOMIC FENCE"
     # The lanes of a warp meet.
-    SHUFFLE = enum.auto()
-    VOTE = enum.auto()
-    MATCH = enum.auto()
-    WARP_BARRIER = enum.auto()
+    " SHUFFLE VOTE MATCH WARP_BARRIER"
     # Control.
-    BARRIER = enum.auto()
-    GRID_BARRIER = enum.auto()
-    ACTIVE_MASK = enum.auto()
-    BRANCH = enum.auto()
-    EXIT = enum.auto()
-    PRINT = enum.auto()
-    REFUSE = enum.auto()
+    " BARRIER GRID_BARRIER ACTIVE_MASK BRANCH EXIT PRINT REFUSE",
+)
 
 
-class Mode(enum.IntEnum):
-    """How a float rounds, or which shuffle or vote it is. A comparison's mode is a `Relation`."""
-
-    NEAREST = 0
-    TO_ZERO = enum.auto()
-    DOWN = enum.auto()
-    UP = enum.auto()
-    BUTTERFLY = enum.auto()
-    INDEX = enum.auto()
-    ALL = enum.auto()
-    ANY = enum.auto()
-    UNIFORM = enum.auto()
-    BALLOT = enum.auto()
-    COUNT = enum.auto()
-
-
-class Relation(enum.IntEnum):
-    """A comparison is the sum of the relations for which it holds."""
-
-    LESS = 1
-    EQUAL = 2
-    GREATER = 4
-    UNORDERED = 8
+# How a float rounds, or which shuffle or vote it is. A comparison's mode is instead the sum of the
+# relations for which it holds: less 1, equal 2, greater 4 and unordered 8.
+Mode = enum.IntEnum(
+    "Mode", "NEAREST TO_ZERO DOWN UP BUTTERFLY INDEX ALL ANY UNIFORM BALLOT COUNT", start=0
+)
 
 
 class Scope(enum.IntEnum):

@@ -16,7 +16,7 @@ _TOKEN: Final = re.compile(
     r"""\s*(?:
     \.(?:version|target|address_size|file)\b[^\n]*
   | \.section\s[^{}]*\{[^{}]*\}
-  | \.loc\s+(?P<at>\d+\s+\d+\s+\d+)(?:[^\n]*inlined_at\s+(?P<caller>\d+\s+\d+\s+\d+))?[^\n]*
+  | \.loc\s+(?P<at>\d+\s+\d{1,9}\s+\d+)(?:[^\n]*inlined_at\s+(?P<caller>\d+\s+\d+\s+\d+))?[^\n]*
   | (?:\.\w+\s+)?\.(?P<kind>entry|func)\s*(?P<returns>\([^()]*\))?\s*(?P<name>[\w$]+)
     \s*(?P<parameters>\([^()]*\))?[^{;]*(?P<ending>[{;])
   | (?P<brace>[{}])
@@ -66,7 +66,7 @@ class Location(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """An instruction, or with the mnemonic "label" a place to branch to."""
+    """An instruction, or with the mnemonic ":" a label."""
 
     mnemonic: str
     operands: list[str]
@@ -99,9 +99,13 @@ def split_operands(text: str) -> list[str]:
     return _OPERAND.findall(text)
 
 
-def _unescaped(name: str) -> str:
-    """PTX spells a path's bytes as C would."""
-    return os.fsdecode(name.encode().decode("unicode_escape").encode("latin-1"))
+def unescaped(name: str, escape: bytes = rb"\\([0-7]{3}|\\)", base: int = 8) -> str:
+    """A path in which some bytes are spelled as numbers, by default as in C."""
+
+    def byte(found: re.Match[bytes]) -> bytes:
+        return b"\\" if found[1] == b"\\" else bytes([int(found[1], base) % 256])
+
+    return os.fsdecode(re.sub(escape, byte, name.encode(errors="replace")))
 
 
 def _declared(parameters: str | None) -> list[str]:
@@ -113,14 +117,17 @@ def _variable(match: re.Match[str]) -> Variable:
     width = int(bits) // 8
     numbers = [int(re.sub("^0[fd]", "0x", each), 0) for each in split_operands(values or "")]
     initial = b"".join((each % 256**width).to_bytes(width, "little") for each in numbers)
-    return Variable(space, width * int("1" if count is None else count or "0"), initial)
+    size = width * int("1" if count is None else count or "0")
+    if len(initial) > size:
+        raise ValueError
+    return Variable(space, size, initial)
 
 
 class _Parser:
     def __init__(self, text: str, module: Module) -> None:
         self._module = module
         files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text)
-        self._files = {number: _unescaped(name) for number, name in files}
+        self._files = {number: unescaped(name) for number, name in files}
         self._places: dict[tuple[str, ...], Location | None] = {}
         self._location: Location | None = None
         self._function = Function([], [])
@@ -137,7 +144,7 @@ class _Parser:
         elif token["brace"]:
             self._scopes = [*self._scopes, {}] if token["brace"] == "{" else self._scopes[:-1]
         elif token["label"]:
-            self._function.body.append(Statement("label", [token["label"]], "", None))
+            self._function.body.append(Statement(":", [token["label"]], "", None))
         elif (statement := (token["statement"] or "").strip()).startswith("."):
             self._declare(statement, token.start())
         elif statement:

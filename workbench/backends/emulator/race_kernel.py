@@ -33,6 +33,7 @@ ROOM: Final = 1 << 12  # The most nodes or accesses that one entry can add.
 
 _WRITE: Final = 3
 _SHORT_LIST: Final = 8
+_WORK_BETWEEN_INTERRUPTS: Final = 1 << 22
 
 
 class Shadow(NamedTuple):
@@ -87,16 +88,15 @@ def _check(
             is_excused = earlier.thread // per_block == block and (
                 scope == Scope.BLOCK or earlier.time < last.time or earlier.thread == thread
             )
-            if (
-                is_excused
-                or earlier.pc == reported
-                or knows(h, resident, earlier.thread, earlier.time)
-            ):
+            if is_excused or earlier.pc == reported:
+                continue
+            if knows(h, resident, earlier.thread, earlier.time):
                 continue
             _report(s, earlier, pc, thread, cell)
             reported = earlier.pc
             if kind != _WRITE:  # Only a plain write empties the list, and can afford all of it.
                 break
+        h.clock[0].work += length
         # Spare the rest of the block a long list, if all of it knows what this thread does.
         if length > _SHORT_LIST and reported < 0 and h.threads[resident, KNOWN] == last.node:
             cleared.block, cleared.time = block, last.time
@@ -108,11 +108,8 @@ def _remember(s: Shadow, cell: int, kind: int, pc: int, thread: int, time: int) 
     for each in range(KINDS if kind == _WRITE else 0):
         while s.lists[cell, each]:
             index = s.lists[cell, each]
-            s.lists[cell, each], s.accesses[index].next, state.free = (
-                s.accesses[index].next,
-                state.free,
-                index,
-            )
+            s.lists[cell, each] = s.accesses[index].next
+            s.accesses[index].next, state.free = state.free, index
     index = s.lists[cell, kind]
     if not index or s.accesses[index].thread != thread:
         if state.free:
@@ -130,9 +127,7 @@ def _communicate(
 ) -> None:
     """A strong write carries what its thread has released, and a strong read sees that."""
     row, block = h.threads[resident], thread // h.clock[0].threads_per_block
-    if (
-        writes and ins.code == Code.STORE
-    ):  # An atomic passes on what was there; a store replaces it.
+    if writes and ins.code == Code.STORE:  # It replaces what was there; an atomic passes that on.
         carried[Scope.BLOCK.value] = carried[Scope.DEVICE.value] = 0
     for level in range(Scope.BLOCK.value, ins.scope + 1):
         is_ours = level == Scope.DEVICE or carried[0] == block
@@ -171,10 +166,12 @@ def _executed(s: Shadow, h: History, entry: Any, first: int) -> None:
 
 @kernel
 def check_journal(s: Shadow, h: History, journal: Array) -> int:
-    """Returns how many entries it got through before it needed more room."""
+    """Returns how many entries it got through before it needed more room, or a pause."""
     state, clock = s.state[0], h.clock[0]
+    clock.work = 0
     for index in range(len(journal)):
-        if clock.nodes + ROOM > len(h.nodes) or state.accesses + ROOM > len(s.accesses):
+        is_full = clock.nodes + ROOM > len(h.nodes) or state.accesses + ROOM > len(s.accesses)
+        if is_full or clock.work > _WORK_BETWEEN_INTERRUPTS:
             return index
         entry = journal[index]
         code, place = s.code[entry.pc].code, entry.slot // state.warps_per_block

@@ -4,24 +4,17 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from workbench.backends.emulator import race_kernel
 from workbench.backends.emulator.causality import CARRIED, History
 from workbench.backends.emulator.launch import Launch
 from workbench.backends.emulator.machine import Machine, Recording
 from workbench.backends.emulator.program import LANES, Code
 from workbench.backends.emulator.ptx import Location
-from workbench.backends.emulator.race_kernel import (
-    ACCESS,
-    CLEARED,
-    KINDS,
-    RACE,
-    ROOM,
-    SHADOW,
-    Shadow,
-    check_journal,
-)
+from workbench.backends.emulator.race_kernel import KINDS, ROOM, SHADOW, Shadow, check_journal
 from workbench.numerics.formats import Array
 
 MOST_RACES: Final = 64
+_VERBS: Final = {Code.LOAD: "reads", Code.STORE: "writes", Code.ATOMIC: "atomically updates"}
 
 
 class Access(NamedTuple):
@@ -59,30 +52,27 @@ class _Checker:
         for area, is_written in zip(memory.areas, launch.written, strict=True):
             if is_written and area.start < memory.shared_start:
                 is_watched[area.start // granule : (area.start + area.size) // granule] = True
-        self.history = History.empty(
-            launch.blocks, launch.places, launch.warps_per_block * LANES, 4 * ROOM
-        )
+        per_block = launch.warps_per_block * LANES
+        self.history = History.empty(launch.blocks, launch.places, per_block, 4 * ROOM)
         self.shadow = Shadow(
             np.array([(granule, memory.shared_start, launch.warps_per_block, 1, 0, 0)], SHADOW),
             launch.program.code,
             is_watched,
             np.zeros((cells, KINDS), np.int32),
-            np.zeros((cells, KINDS), CLEARED),
+            np.zeros((cells, KINDS), race_kernel.CLEARED),
             np.zeros((cells, CARRIED), np.int32),
-            np.zeros(4 * ROOM, ACCESS),
-            np.zeros(MOST_RACES, RACE),
+            np.zeros(4 * ROOM, race_kernel.ACCESS),
+            np.zeros(MOST_RACES, race_kernel.RACE),
         )
 
     def listen(self, _machine: Machine, journal: Array) -> None:
         while len(journal := journal[check_journal(self.shadow, self.history, journal) :]):
-            nodes, accesses = self.history.clock["nodes"][0], self.shadow.state["accesses"][0]
-            self.shadow = self.shadow._replace(
-                accesses=_doubled_if_full(self.shadow.accesses, accesses)
-            )
-            self.history = self.history._replace(
-                nodes=_doubled_if_full(self.history.nodes, nodes),
-                stack=_doubled_if_full(self.history.stack, nodes),
-            )
+            history, shadow = self.history, self.shadow
+            accesses = _doubled_if_full(shadow.accesses, shadow.state["accesses"][0])
+            nodes = _doubled_if_full(history.nodes, history.clock["nodes"][0])
+            self.shadow = shadow._replace(accesses=accesses)
+            if nodes is not history.nodes:
+                self.history = history._replace(nodes=nodes, stack=np.tile(history.stack, 2))
 
 
 def _describe(
@@ -91,12 +81,8 @@ def _describe(
     code, per_block = launch.program.code, launch.warps_per_block * LANES
 
     def access(pc: int, thread: int) -> Access:
-        verb = {Code.LOAD: "reads", Code.STORE: "writes", Code.ATOMIC: "atomically updates"}[
-            code["code"][pc]
-        ]
-        return Access(
-            launch.thread_name(*divmod(thread, per_block)), verb, launch.program.location(pc)
-        )
+        who = launch.thread_name(*divmod(thread, per_block))
+        return Access(who, _VERBS[code["code"][pc]], launch.program.location(pc))
 
     if first // LANES == second // LANES:
         reason = "nothing orders these lanes; a warp need not run in step"

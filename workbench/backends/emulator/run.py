@@ -19,6 +19,7 @@ from workbench.backends.emulator.tracing import Tracer
 from workbench.numerics.formats import Array
 from workbench.numerics.inputs import as_count
 from workbench.orders import Order
+from workbench.words import counted
 
 _LARGEST_GRID: Final = (2**31 - 1, 65535, 65535)
 _LARGEST_BLOCK: Final = (1024, 1024, 64)
@@ -55,10 +56,8 @@ class Run:
 
     def steps(self, x: Array, out: Array, index: Any = 0, *, block: int = 0) -> list[stepping.Step]:
         """One block's shuffles and barriers, as it helps to add `x` into `out[index]`."""
-        if as_count(block, "block") >= self._launches[0].blocks:
-            raise ValueError(
-                f"the launch has {self._launches[0].blocks} blocks, so no block {block}"
-            )
+        if as_count(block, "block") >= (blocks := self._launches[0].blocks):
+            raise ValueError(f"the launch has {blocks} blocks, so no block {block}")
         return stepping.steps(self._launches, _array(x, "x"), _element(out, index), block)
 
     def _tree(self, x: Array, out: Array, index: Any) -> tuple[Order, Array, Array]:
@@ -67,16 +66,15 @@ class Run:
 
     def __repr__(self) -> str:
         shapes = (f"{each.blocks:,} × {each.threads:,}" for each in self._launches)
-        found = f"{len(self.races)} race{'s' * (len(self.races) > 1)}" if self.races else "no races"
+        found = counted(len(self.races), "race") if self.races else "no races"
         lines = [f"Emulated {', then '.join(shapes)} threads: {found}", *map(repr, self.races)]
         return "\n".join([*lines, *(f"approximated: {each}" for each in self.approximations)])
 
 
 def _array(value: Any, name: str) -> Array:
     if not isinstance(value, np.ndarray):
-        raise TypeError(
-            f"{name} must be an array that was passed to the kernel, not a {type(value).__name__}"
-        )
+        kind = type(value).__name__
+        raise TypeError(f"{name} must be an array that was passed to the kernel, not a {kind}")
     return value
 
 
@@ -92,13 +90,9 @@ def _element(out: Array, index: Any) -> Array:
 
 
 def _shape(value: Any, name: str, largest: Shape) -> Shape:
-    sizes = [
-        as_count(each, name, least=1)
-        for each in (value if isinstance(value, tuple | list) else [value])
-    ]
-    if not 1 <= len(sizes) <= 3 or any(
-        size > most for size, most in zip(sizes, largest, strict=False)
-    ):
+    listed = value if isinstance(value, tuple | list) else [value]
+    sizes = [as_count(each, name, least=1) for each in listed]
+    if not 1 <= len(sizes) <= 3 or any(map(int.__gt__, sizes, largest)):
         raise ValueError(
             f"{name}={value} is no launch shape: it takes up to three sizes, of at most {largest}"
         )
@@ -109,11 +103,8 @@ def _shape(value: Any, name: str, largest: Shape) -> Shape:
 def _argument(value: Any, name: str) -> Any:
     if isinstance(value, tuple):
         return tuple(_argument(each, name) for each in value)
-    is_array = (
-        isinstance(value, np.ndarray)
-        and value.dtype.kind in "biufcmMV"
-        and not value.dtype.hasobject
-    )
+    is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biufcmMV"
+    is_array = is_array and not value.dtype.hasobject
     if not is_array and not isinstance(value, int | float | complex | np.number | np.bool_):
         raise TypeError(
             f"{name} is a {type(value).__name__}; a kernel takes NumPy arrays of numbers, numbers,"
@@ -127,10 +118,8 @@ def _argument(value: Any, name: str) -> Any:
 def _named(kernel: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
     names = list(inspect.signature(kernel.py_func).parameters)
     if len(names) != len(arguments):
-        raise TypeError(
-            f"{kernel.__name__} takes {len(names)} arguments ({', '.join(names)}),"
-            f" not {len(arguments)}"
-        )
+        takes = f"{kernel.__name__} takes {len(names)} arguments ({', '.join(names)})"
+        raise TypeError(f"{takes}, not {len(arguments)}")
     return {name: _argument(value, name) for name, value in zip(names, arguments, strict=True)}
 
 
@@ -157,23 +146,16 @@ def emulate(
             "emulate compiles for the arguments that it is given;"
             " leave the signature out of @cuda.jit"
         )
-    grid, block = (
-        _shape(blocks, "blocks", _LARGEST_GRID),
-        _shape(threads, "threads", _LARGEST_BLOCK),
-    )
+    grid = _shape(blocks, "blocks", _LARGEST_GRID)
+    block = _shape(threads, "threads", _LARGEST_BLOCK)
     if math.prod(block) > 1024:
-        raise ValueError(
-            f"threads={threads} is more than a block can hold; use at most 1024 in all"
-        )
+        raise ValueError(f"threads={threads} is more than a block can hold; use at most 1024")
     if resident_blocks is not None:
         resident_blocks = as_count(resident_blocks, "resident_blocks", least=1)
-    limits = (
-        as_count(shared_bytes, "shared_bytes"),
-        resident_blocks,
-        as_count(max_steps, "max_steps", least=1),
-    )
+    shared_bytes = as_count(shared_bytes, "shared_bytes")
+    limits = shared_bytes, resident_blocks, as_count(max_steps, "max_steps", least=1)
     named = _named(kernel, arguments)
-    program = decode(*compiler.compile_kernel(kernel, compiler.signature_of(kernel, arguments)))
+    program = decode(*compiler.compile_kernel(kernel, tuple(map(kernel.typeof_pyval, arguments))))
     launch = Launch(program, grid, block, named, seed, *limits)
     launch.run()
     if program.approximations:

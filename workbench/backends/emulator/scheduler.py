@@ -27,6 +27,7 @@ LONGEST_TURN: Final = 128
 JOURNAL_MARGIN: Final = LONGEST_TURN + 2 * LANES  # The most entries that one turn can add.
 
 _STEPS_BETWEEN_INTERRUPTS: Final = 1 << 20
+_BYTES_BETWEEN_INTERRUPTS: Final = 1 << 28
 _NOWHERE: Final = 1 << 30
 
 
@@ -36,11 +37,8 @@ def _start_block(m: Machine, place: int) -> None:
     number, first = state.started, place * state.warps_per_block
     block.number, block.parked, block.exited = number, 0, 0
     state.started += 1
-    index = (
-        number % state.blocks_x,
-        number // state.blocks_x % state.blocks_y,
-        number // (state.blocks_x * state.blocks_y),
-    )
+    row_number, across = divmod(number, state.blocks_x)
+    index = across, row_number % state.blocks_y, row_number // state.blocks_y
     for slot in range(first, first + state.warps_per_block):
         warp = m.warps[slot]
         warp.alive = ALL_LANES >> max((slot - first + 1) * LANES - state.threads, 0)
@@ -81,9 +79,8 @@ def _choose_lanes(m: Machine, slot: int) -> tuple[int, int, int]:
     lanes, rejoin = 0, _NOWHERE
     for lane in range(LANES):
         lanes |= (warp.pcs[lane] == pc) << lane
-        rejoin = min(
-            rejoin, warp.pcs[lane] if ready >> lane & 1 and warp.pcs[lane] > pc else _NOWHERE
-        )
+        is_ahead = ready >> lane & 1 != 0 and warp.pcs[lane] > pc
+        rejoin = min(rejoin, warp.pcs[lane] if is_ahead else _NOWHERE)
     return pc, lanes & ready, rejoin
 
 
@@ -112,13 +109,8 @@ def _leave(m: Machine, slot: int, pc: int, lanes: int) -> None:
         elif block.exited == state.threads and state.started < state.blocks:
             _start_block(m, place)
     else:
-        stop(
-            state,
-            Status.PRINTING if code == Code.PRINT else Status.REFUSED,
-            slot,
-            trailing_zeros((lanes,)),
-            pc,
-        )
+        status = Status.PRINTING if code == Code.PRINT else Status.REFUSED
+        stop(state, status, slot, trailing_zeros((lanes,)), pc)
         state.address = lanes
     if warp.meeting:
         hold_meetings(m, slot)
@@ -189,9 +181,13 @@ def advance(m: Machine) -> None:
     while state.started < len(m.blocks):
         _start_block(m, state.started)
     state.status, goal = Status.RUNNING.value, state.steps + _STEPS_BETWEEN_INTERRUPTS
-    while (
-        not state.status and state.steps < goal and state.recorded < len(m.journal) - JOURNAL_MARGIN
-    ):
+    # A new block's memory has to be filled, which takes time but no steps.
+    filled = 1 + state.shared_bytes + state.local_bytes * state.warps_per_block * LANES
+    last = state.started + _BYTES_BETWEEN_INTERRUPTS // filled
+    room = len(m.journal) - JOURNAL_MARGIN
+    while not state.status and state.steps < goal and state.recorded < room:
+        if state.started > last:
+            return
         if not state.runnable:
             is_stuck = False
             for slot in range(len(m.warps)):

@@ -54,27 +54,19 @@ def _freeze(tracer: Tracer, launch: Launch, machine: Machine, dtype: np.dtype) -
     state, memory = machine.state[0], launch.memory
     place, warp = divmod(int(state["slot"]), launch.warps_per_block)
     size = sum(area.size for area in memory.areas if area.per_block)
-    shared = machine.memory.view(np.uint8)[memory.shared_start + place * memory.shared_bytes :][
-        : size // 4 * 4
-    ]
+    start = memory.shared_start + place * memory.shared_bytes
+    shared = machine.memory.view(np.uint8)[start : start + size // 4 * 4].view(dtype).copy()
     shuffle = None
     if machine.code["code"][state["pc"]] == Code.SHUFFLE:
         entry, lanes = machine.journal[state["recorded"] - 1], np.arange(LANES)
         is_there = entry["lanes"] >> lanes & 1 > 0
         pcs, sources = np.divmod(np.where(is_there, entry["detail"], -1), LANES)
-        operands = machine.code["a"][pcs]
-        rows = np.where(
-            operands < state["constants"],
-            operands,
-            operands + state["slot"] * state["own_registers"],
-        )
+        rows = machine.code["a"][pcs]
+        rows += (rows >= state["constants"]) * state["slot"] * state["own_registers"]
         values = machine.registers[rows, lanes].astype(np.uint32).view(dtype)
-        shuffle = Shuffle(
-            warp, values, np.where(is_there, sources, -1), tracer.tags.registers[rows, lanes]
-        )
-    return _Pause(
-        launch.program.location(state["pc"]), shuffle, shared.view(dtype).copy(), tracer.nodes
-    )
+        tags = tracer.tags.registers[rows, lanes]
+        shuffle = Shuffle(warp, values, np.where(is_there, sources, -1), tags)
+    return _Pause(launch.program.location(state["pc"]), shuffle, shared, tracer.nodes)
 
 
 def _numbers_in(order: Order, joins: Array) -> Array:
@@ -90,9 +82,7 @@ def _numbers_in(order: Order, joins: Array) -> Array:
 def steps(launches: Sequence[Launch], x: Array, out: Array, block: int) -> list[Step]:
     """`out` is a view of the result."""
     if x.itemsize != 4:
-        raise TypeError(
-            f"stepping shows 32-bit values, not {x.dtype}: wider ones are shuffled in halves"
-        )
+        raise TypeError(f"stepping shows 32-bit values, not {x.dtype}: wider ones go in halves")
     pauses: list[_Pause] = []
 
     def on_pause(tracer: Tracer, launch: Launch, machine: Machine) -> None:
@@ -103,11 +93,8 @@ def steps(launches: Sequence[Launch], x: Array, out: Array, block: int) -> list[
 
     tracer = Tracer(launches, x, block, on_pause)
     order, leaves, joins = tracer.tree(tracer.roots(out))
-    pauses.append(
-        _Pause(
-            None, None, pauses[-1].shared if pauses else x[:0].ravel(), tracer.nodes + len(joins)
-        )
-    )
+    shared = pauses[-1].shared if pauses else x[:0].ravel()
+    pauses.append(_Pause(None, None, shared, tracer.nodes + len(joins)))
     made = np.zeros(2 * order.n - 1, np.int64)
     made[_numbers_in(order, joins)] = joins[:, 0]
     tags = np.concatenate([leaves + 1, joins[:, 0]])
@@ -115,10 +102,8 @@ def steps(launches: Sequence[Launch], x: Array, out: Array, block: int) -> list[
 
     def step(number: int, pause: _Pause) -> Step:
         if shuffle := pause.shuffle:
-            met = zip(
-                shuffle.counts.tolist(), shuffle.counts[shuffle.sources].tolist(), strict=True
-            )
-            joined = [frozenset(pair) for pair in met]
+            offered = shuffle.counts.tolist()
+            joined = [frozenset((offered[k], offered[s])) for k, s in enumerate(shuffle.sources)]
             counts = np.array([pair in pairs for pair in joined])
             shuffle = shuffle._replace(counts=counts, additions=len(pairs.intersection(joined)))
         return Step(number, pause.location, shuffle, pause.shared, order, made < pause.nodes)

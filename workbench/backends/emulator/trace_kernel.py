@@ -78,9 +78,8 @@ def _met(t: Tags, entry: Any) -> None:
         if not is_shuffle:
             offered[lane] = 0
         elif entry.lanes >> lane & 1:
-            offered[lane] = tags[
-                row(state, entry.slot, t.code[entry.detail[lane] // LANES].a), lane
-            ]
+            operand = t.code[entry.detail[lane] // LANES].a
+            offered[lane] = tags[row(state, entry.slot, operand), lane]
         else:
             offered[lane] = _new_node(t, 0, 0, Code.SHUFFLE.value)
     for lane in range(LANES):

@@ -14,15 +14,8 @@ from workbench.numerics.jit import kernel
 from workbench.orders import Order
 from workbench.orders.trees import check_size
 
-_COMBINING: Final = {
-    Code.ADD,
-    Code.MULTIPLY,
-    Code.FLOAT_ADD,
-    Code.FLOAT_MULTIPLY,
-    Code.AND,
-    Code.OR,
-    Code.XOR,
-}
+_COMBINING: Final = {Code.ADD, Code.MULTIPLY, Code.FLOAT_ADD, Code.FLOAT_MULTIPLY}
+_COMBINING.update((Code.AND, Code.OR, Code.XOR))
 
 
 @kernel
@@ -61,17 +54,13 @@ class Tracer:
         program, self._launch = launch.program, launch
         granule, constants = program.granule, len(program.constants)
         memory = np.zeros(len(launch.memory.initial) // granule, np.int64)
-        given = [(x, np.arange(1, x.size + 1))] + [
-            (each, self.tags_of(each)) for each in launch.memory.arrays
-        ]
-        for array, tags in given:
+        given = ((each, self.tags_of(each)) for each in launch.memory.arrays)
+        for array, tags in [(x, np.arange(1, x.size + 1)), *given]:
             if tags is not None and (places := launch.memory.places_of(array)) is not None:
                 for part in range(0, array.itemsize, granule):
                     memory[(places + part) // granule] = tags
-        own = program.registers - constants
-        registers = np.zeros(
-            (constants + launch.places * launch.warps_per_block * own + 1, LANES), np.int64
-        )
+        own, slots = program.registers - constants, launch.places * launch.warps_per_block
+        registers = np.zeros((constants + slots * own + 1, LANES), np.int64)
         state = np.array([(self.nodes, granule, constants, own)], FOREST)
         self.tags = Tags(state, program.code, registers, memory, self._joins)
 
@@ -81,10 +70,8 @@ class Tracer:
         starts = np.flatnonzero(journal["event"] == Event.BLOCK_STARTED)
         for piece in filter(len, np.split(journal, starts)):
             if piece["event"][0] == Event.BLOCK_STARTED:
-                start = (
-                    memory.shared_start
-                    + piece["slot"][0] // self._launch.warps_per_block * memory.shared_bytes
-                )
+                place = piece["slot"][0] // self._launch.warps_per_block
+                start = memory.shared_start + place * memory.shared_bytes
                 self.tags.memory[start // granule : (start + memory.shared_bytes) // granule] = 0
             while len(piece := piece[follow_journal(self.tags, piece) :]):
                 self._joins = np.concatenate([self._joins, np.zeros_like(self._joins)])
@@ -128,13 +115,9 @@ class Tracer:
         leaves, inner = np.split(nodes, [np.searchsorted(nodes, self._leaves + 1)])
         codes = set(np.unique(joins["code"][inner]).tolist()) - {0}
         if len(codes) > 1 or not codes <= _COMBINING:
-            names = " and ".join(
-                sorted(Code(code).name.lower().removeprefix("float_") for code in codes)
-            )
-            raise ValueError(
-                f"that result is not one sum or product of elements of x: they meet in {names}"
-            )
-        children = np.searchsorted(
-            nodes, np.column_stack([joins["left"][inner], joins["right"][inner]])
-        )
+            names = sorted(Code(code).name.lower().removeprefix("float_") for code in codes)
+            met = f"they meet in {' and '.join(names)}"
+            raise ValueError(f"that result is not one sum or product of elements of x: {met}")
+        pairs = np.column_stack([joins["left"][inner], joins["right"][inner]])
+        children = np.searchsorted(nodes, pairs)
         return Order(children), leaves - 1, np.column_stack([inner, children])

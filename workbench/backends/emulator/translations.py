@@ -36,13 +36,11 @@ FLOAT_CODES: Final = {
     "min": Code.FLOAT_MIN,
     "max": Code.FLOAT_MAX,
     "mad": Code.FMA,
-    **{
-        name: Code[name.upper()]
-        for name in ("fma", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh")
-    },
+    **{name: Code[name.upper()] for name in ("fma", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos")},
+    "tanh": Code.TANH,
 }
 _ROUNDINGS: Final = {"rn": Mode.NEAREST, "rz": Mode.TO_ZERO, "rm": Mode.DOWN, "rp": Mode.UP}
-_ORDERED: Final = {"lt": 1, "eq": 2, "le": 3, "gt": 4, "ne": 5, "ge": 6}  # Sums of `Relation`.
+_ORDERED: Final = {"lt": 1, "eq": 2, "le": 3, "gt": 4, "ne": 5, "ge": 6}  # See `Mode`.
 _COMPARISONS: Final = (
     _ORDERED
     | {f"{name}u": relations + 8 for name, relations in _ORDERED.items()}
@@ -50,10 +48,20 @@ _COMPARISONS: Final = (
 )
 _ONES: Final = {"f16": 0x3C00, "bf16": 0x3F80, "f32": 0x3F80_0000, "f64": 0x3FF << 52}
 _CARRY: Final = "the carry flag"
+# Those that are not here have two.
+_INPUTS: Final = {
+    "activemask": 0,
+    **dict.fromkeys(("mov", "cvta", "cvt", "neg", "abs", "not", "popc", "clz", "brev", "bfind"), 1),
+    **dict.fromkeys(("rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh"), 1),
+    **dict.fromkeys(("selp", "mad", "madc", "fma", "bfe", "prmt", "shf"), 3),
+    "bfi": 4,
+}
 
 
-class NotUnderstoodError(ValueError):
-    pass
+def understand(is_known: object) -> None:
+    """The decoder turns the error into an instruction that names the statement."""
+    if not is_known:
+        raise ValueError
 
 
 class Type(NamedTuple):
@@ -75,6 +83,10 @@ class Type(NamedTuple):
     def as_integer(self) -> dict[str, Any]:
         return {"bits": self.bits, "signed": self.name[0] == "s"}
 
+    @property
+    def as_float(self) -> dict[str, Any]:
+        return {"bits": self.format, "to_bits": self.format}
+
 
 class Form:
     """A mnemonic such as `add.rn.f32`. Each of its modifiers has to be asked for by someone."""
@@ -92,13 +104,17 @@ class Form:
 
     def type(self) -> Type:
         """Take the last type."""
-        if not re.fullmatch(r"[bsu](8|16|32|64)|f(16|32|64)|bf16|pred", self._left[-1]):
-            raise NotUnderstoodError
+        understand(re.fullmatch(r"[bsu](8|16|32|64)|f(16|32|64)|bf16|pred", self._left[-1]))
         return Type(self._left.pop())
 
+    def vector(self, text: str) -> list[str]:
+        """The registers of a load or a store."""
+        elements = split_operands(text.strip("{}"))
+        understand(len(elements) == int(self.has("v2", "v4")[1:] or 1))
+        return elements
+
     def finish(self) -> None:
-        if self._left:
-            raise NotUnderstoodError
+        understand(not self._left)
 
 
 class Output(Protocol):
@@ -115,7 +131,8 @@ def _step(out: Output, code: Code, *inputs: Operand, **fields: Any) -> str:
 
 
 def translate(out: Output, form: Form, texts: list[str]) -> None:
-    kind = form.type()
+    kind, is_joined = form.type(), re.match(r"setp?\..*\b(and|or|xor)\b", form.mnemonic)
+    understand(len(texts) == 1 + _INPUTS.get(form.name, 2) + bool(is_joined))
     if form.name == "mov" and "{" in texts[0] + texts[1]:
         _repack(out, kind, *texts)
         return
@@ -145,6 +162,7 @@ def translate(out: Output, form: Form, texts: list[str]) -> None:
 
 def _repack(out: Output, kind: Type, results: str, inputs: str) -> None:
     parts = [*map(out.operand, split_operands((results if "{" in results else inputs).strip("{}")))]
+    understand(len(parts) in (1, 2, 4))
     width = kind.bits // len(parts)
     if "{" in results:
         for place, part in enumerate(parts):
@@ -158,11 +176,7 @@ def _repack(out: Output, kind: Type, results: str, inputs: str) -> None:
 
 def _compare(out: Output, form: Form, kind: Type, result: Operand, inputs: list[Operand]) -> None:
     code = Code.FLOAT_COMPARE if kind.is_float else Code.COMPARE
-    fields = kind.as_integer | {
-        "bits": kind.format,
-        "to_bits": kind.format,
-        "flushes": bool(form.has("ftz")),
-    }
+    fields = kind.as_integer | kind.as_float | {"flushes": bool(form.has("ftz"))}
     fields["mode"] = _COMPARISONS[form.has(*_COMPARISONS)]
     if joined := form.has("and", "or", "xor"):
         holds = _step(out, code, *inputs[:2], **fields)
@@ -182,25 +196,17 @@ def _convert(out: Output, form: Form, source: Type, result: Operand, value: Oper
     mode = _ROUNDINGS[rounding[:2] or "rn"]
     if not source.is_float:
         code, integer = Code.FROM_INTEGER, source
-        if source.bits == target.bits == 64 and mode is not Mode.NEAREST:
-            raise NotUnderstoodError
+        understand(mode is Mode.NEAREST or not source.bits == target.bits == 64)
     else:
         to_float = Code.WHOLE if rounding.endswith("i") else Code.CONVERT
         code, integer = to_float if target.is_float else Code.TO_INTEGER, target
-    flags = {
-        "flushes": bool(form.has("ftz")),
-        "saturates": bool(form.has("sat")),
-        "signed": integer.name[0] == "s",
-    }
+    flags = {"flushes": bool(form.has("ftz")), "saturates": bool(form.has("sat"))}
+    flags["signed"] = integer.name[0] == "s"
     out.emit(code, result, value, mode=mode, bits=source.format, to_bits=target.format, **flags)
 
 
 def _float(out: Output, form: Form, kind: Type, result: Operand, inputs: list[Operand]) -> None:
-    fields: dict[str, Any] = {
-        "bits": kind.format,
-        "to_bits": kind.format,
-        "flushes": bool(form.has("ftz")),
-    }
+    fields = kind.as_float | {"flushes": bool(form.has("ftz"))}
     sign = -(1 << (kind.bits - 1))
     if form.name in ("neg", "abs"):
         value = _step(out, Code.CONVERT, inputs[0], **fields) if fields["flushes"] else inputs[0]
@@ -211,19 +217,12 @@ def _float(out: Output, form: Form, kind: Type, result: Operand, inputs: list[Op
         out.emit(Code.INSERT, result, inputs[1], inputs[0], 0, kind.bits - 1, bits=64)
         return
     mode = _ROUNDINGS[form.has(*_ROUNDINGS) or "rn"]
-    if kind.bits == 64 and mode is not Mode.NEAREST:
-        raise NotUnderstoodError
+    understand(mode is Mode.NEAREST or kind.bits < 64)
     if form.has("approx", "full"):
         out.approximate(form.mnemonic)
     inputs = [_ONES[kind.name], *inputs] if form.name == "rcp" else inputs
-    out.emit(
-        FLOAT_CODES[form.name],
-        result,
-        *inputs,
-        mode=mode,
-        saturates=bool(form.has("sat")),
-        **fields,
-    )
+    fields |= {"mode": mode, "saturates": bool(form.has("sat"))}
+    out.emit(FLOAT_CODES[form.name], result, *inputs, **fields)
 
 
 def _integer(out: Output, form: Form, kind: Type, result: Operand, inputs: list[Operand]) -> None:
@@ -242,12 +241,9 @@ def _integer(out: Output, form: Form, kind: Type, result: Operand, inputs: list[
     elif form.name == "not":
         out.emit(Code.XOR, result, *inputs, 1 if kind.name == "pred" else -1, bits=64)
     elif form.name == "bfind" and not typed["signed"]:
-        zeros = _step(out, Code.LEADING_ZEROS, *inputs, **typed)
-        place = (
-            zeros
-            if form.has("shiftamt")
-            else _step(out, Code.SUBTRACT, kind.bits - 1, zeros, bits=64)
-        )
+        place = _step(out, Code.LEADING_ZEROS, *inputs, **typed)
+        if not form.has("shiftamt"):
+            place = _step(out, Code.SUBTRACT, kind.bits - 1, place, bits=64)
         out.emit(Code.SELECT, result, place, -1, _step(out, Code.MOVE, *inputs, **typed), bits=64)
     elif form.name == "shf":
         low, high, amount = inputs
@@ -255,13 +251,8 @@ def _integer(out: Output, form: Form, kind: Type, result: Operand, inputs: list[
         amount = _step(out, limit[0], amount, limit[1], bits=32)
         if form.has("l", "r") == "l":
             amount = _step(out, Code.SUBTRACT, 32, amount, bits=64)
-        out.emit(
-            Code.SHIFT_RIGHT,
-            result,
-            _step(out, Code.INSERT, high, low, 32, 32, bits=64),
-            amount,
-            bits=64,
-        )
+        both = _step(out, Code.INSERT, high, low, 32, 32, bits=64)
+        out.emit(Code.SHIFT_RIGHT, result, both, amount, bits=64)
     else:
         out.emit(INTEGER_CODES[form.name], result, *inputs, **typed)
 
@@ -270,8 +261,7 @@ def _with_carry(
     out: Output, form: Form, kind: Type, result: Operand, inputs: list[Operand]
 ) -> None:
     """32-bit steps of a long addition, done in 64 bits, where the carry is the next bit up."""
-    if kind.name != "u32":
-        raise NotUnderstoodError
+    understand(kind.name == "u32")
     if form.name.startswith("mad"):
         multiply = Code.MULTIPLY_HIGH if form.has("lo", "hi") == "hi" else Code.MULTIPLY
         inputs = [_step(out, multiply, *inputs[:2], bits=32), inputs[2]]

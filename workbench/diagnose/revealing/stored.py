@@ -1,8 +1,10 @@
 """A revealed order as JSON. This is a stored format: every later release reads it."""
 
+import functools
 import itertools
 import json
-import math
+import sys
+from types import NoneType
 from typing import Any, Final
 
 import numpy as np
@@ -38,14 +40,8 @@ def fields_of(model: Model) -> dict[str, Any]:
 
 
 def written(verdict: str, words: str, calls: int, model: Model | None) -> str:
-    head = {
-        "format": FORMAT,
-        "version": VERSION,
-        "verdict": verdict,
-        "words": words,
-        "calls": calls,
-    }
-    return json.dumps(head | {"model": model and fields_of(model)})
+    head = {"format": FORMAT, "version": VERSION, "verdict": verdict, "words": words}
+    return json.dumps(head | {"calls": calls, "model": model and fields_of(model)})
 
 
 def _need(holds: object, what: str) -> None:
@@ -53,58 +49,65 @@ def _need(holds: object, what: str) -> None:
         raise ValueError(f"its {what} is not valid")
 
 
+def _is_row(value: Any, *kinds: type) -> bool:
+    return type(value) is list and tuple(map(type, value)) == kinds
+
+
+def _field(fields: Any, key: str, *kinds: type) -> Any:
+    if type(fields) is not dict or key not in fields:
+        raise ValueError(f"it has no {key!r}")
+    _need(type(fields[key]) in kinds, key)
+    return fields[key]
+
+
 def _width(name: str) -> Format:
     _need(name in [each.name for each in WIDTHS], f"format {name!r:.40}")
     return Format.of(name)
 
 
+def _scaling(row: list[Any]) -> Scaling:
+    _need(_is_row(row, str, float, str) or _is_row(row, str, int, str), "scaling")
+    _need(row[0] in ("divide", "multiply") and abs(row[1]) <= sys.float_info.max, "scaling")
+    return Scaling(row[0] == "divide", float(row[1]), _width(row[2]))
+
+
 def _model(fields: dict[str, Any]) -> Model:
-    n, method, scaling = fields["n"], fields["method"], fields["scaling"]
-    _need(type(n) is int and 0 < n <= MAX_LEAVES, "n")
-    _need(method in ("tree", *ALGORITHMS), "method")
-    _need(
-        fields["operands"] in (1, 2) and type(fields["starts_at_zero"]) is bool,
-        "operands or starts_at_zero",
-    )
-    order = Order.parse(fields["tree"]) if method == "tree" else None
+    field = functools.partial(_field, fields)
+    _need(0 < (n := field("n", int)) <= MAX_LEAVES, "n")
+    _need((method := field("method", str)) in ("tree", *ALGORITHMS), "method")
+    _need((operands := field("operands", int)) in (1, 2), "operands")
+    order = Order.parse(field("tree", str)) if method == "tree" else None
     _need(order is None or order.n == n, "tree")
-    runs = {
-        place: (WIDTHS.index(_width(name)), count)
-        for place, (name, count) in enumerate(fields["widths"])
-    }
-    counts = [count for _, count in runs.values()]
+    runs, leaves = field("widths", list), field("fused", list)
+    _need(all(_is_row(run, str, int) and run[1] > 0 for run in runs), "list of widths")
+    _need(sum(counts := [count for _, count in runs]) == (n - 1 if order else 1), "list of widths")
+    widths = np.repeat(np.array([WIDTHS.index(_width(name)) for name, _ in runs], np.int8), counts)
     _need(
-        all(type(c) is int and c > 0 for c in counts) and sum(counts) == (n - 1 if order else 1),
-        "list of widths",
+        all(type(k) is int and 0 <= k < n * (operands - 1) for k in leaves), "list of fused leaves"
     )
-    _need(
-        all(type(leaf) is int and 0 <= leaf < n for leaf in fields["fused"]), "list of fused leaves"
-    )
-    _need(fields["operands"] == 2 or not fields["fused"], "list of fused leaves")
-    (fused := np.zeros(n, bool))[fields["fused"]] = True
-    if scaling is not None:
-        verb, factor, name = scaling
-        _need(verb in ("divide", "multiply") and math.isfinite(factor), "scaling")
-        scaling = Scaling(verb == "divide", float(factor), _width(name))
-    source, terms, result = (_width(fields[key]) for key in ("dtype", "terms", "result"))
-    widths = np.repeat(np.array([place for place, _ in runs.values()], np.int8), counts)
-    return Model(
-        *(method, n, source, int(fields["operands"]), widths, order, fused),
-        *(None if terms is source else terms, scaling, fields["starts_at_zero"], result),
-    )
+    (fused := np.zeros(n, bool))[leaves] = True
+    source, terms, result = (_width(field(key, str)) for key in ("dtype", "terms", "result"))
+    scaling = None if (row := field("scaling", list, NoneType)) is None else _scaling(row)
+    rest = None if terms is source else terms, scaling, field("starts_at_zero", bool), result
+    return Model(method, n, source, operands, widths, order, fused, *rest)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        where = f" at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
+        raise ValueError(f"its JSON is malformed{where}") from None
 
 
 def read(text: str) -> tuple[str, str, int, Model | None]:
     try:
-        fields = json.loads(text)
-        _need(fields["format"] == FORMAT, "format's name")
-        if fields["version"] != VERSION:
-            raise ValueError(
-                f"it is version {fields['version']!r:.20}; this release reads {VERSION}"
-            )
-        _need(fields["verdict"] in VERDICTS, "verdict")
-        model = None if fields["model"] is None else _model(fields["model"])
-        return fields["verdict"], str(fields["words"]), int(fields["calls"]), model
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"this is no revealed order that can be read: {problem}") from None
+        field = functools.partial(_field, _parsed(text))
+        _need(field("format", str) == FORMAT, "format's name")
+        if (version := field("version", int)) != VERSION:
+            raise ValueError(f"it is version {version!r:.20}; this release reads {VERSION}")
+        _need((verdict := field("verdict", str)) in VERDICTS, "verdict")
+        model = None if (fields := field("model", dict, NoneType)) is None else _model(fields)
+        return verdict, field("words", str), field("calls", int), model
+    except ValueError as error:
+        raise ValueError(f"this is no revealed order that can be read: {error}") from None

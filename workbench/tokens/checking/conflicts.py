@@ -17,9 +17,8 @@ class _Histories:
 
     def __init__(self, cells: int) -> None:
         self._group_of = np.zeros(cells, np.int32)
-        self._groups = {
-            0: (cells, 0, 0)
-        }  # Its size, the accesses that touched it, and the writers.
+        # For each group: its size, the accesses that touched it, and the writers.
+        self._groups = {0: (cells, 0, 0)}
         self._made = self._visits = 0
 
     def touch(self, access: Access, cells: Array) -> int:

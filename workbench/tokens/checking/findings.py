@@ -49,13 +49,9 @@ class Schedule:
         return by_tensor(self._execution, last_writers(self._execution, self.order))
 
     def __repr__(self) -> str:
-        reads = [
-            f"{reader.name} sees {_value_of(writer)}, and " for reader, writer in self.seen.items()
-        ]
-        first, second = self._pair
-        return (
-            f"{first.name} then {second.name}: {''.join(reads)}it ends as {_value_of(self.leaves)}"
-        )
+        reads = (f"{each.name} sees {_value_of(by)}, and " for each, by in self.seen.items())
+        order = " then ".join(each.name for each in self._pair)
+        return f"{order}: {''.join(reads)}it ends as {_value_of(self.leaves)}"
 
 
 @dataclass(eq=False, repr=False)

@@ -54,9 +54,8 @@ class Footprints:
         key = (*sizes, *strides, tensor.width)
         if rows is not None or (box := self._boxes.get(key)) is None:
             axes = [np.arange(size) * stride for size, stride in zip(sizes, strides, strict=True)]
-            box = self._of_offsets(
-                np.asarray(sum(np.ix_(*(axes if rows is None else [rows, *axes])))), tensor.width
-            )
+            grids = np.ix_(*(axes if rows is None else [rows, *axes]))
+            box = self._of_offsets(np.asarray(sum(grids)), tensor.width)
             if rows is None:
                 self._boxes[key] = box
         return Footprint(tensor.origin + start * tensor.width, *box)

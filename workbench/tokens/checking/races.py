@@ -79,9 +79,8 @@ class Races:
             (apart, "they race if the data can make both run"),
         ):
             if (found := met & doubtful) and len(self.doubts) < _MOST_DOUBTS:
-                self._doubt(
-                    f"{words}:\n  {self._execution.accesses[next(members(found))]}\n  {access}"
-                )
+                other_access = self._execution.accesses[next(members(found))]
+                self._doubt(f"{words}:\n  {other_access}\n  {access}")
             met ^= found
         self.count += met.bit_count()
         for other in itertools.islice(members(met), MOST_LISTED - len(self.listed)):

@@ -107,9 +107,9 @@ class Report:
     @property
     def summary(self) -> str:
         operations = counted(len(self.operations), "operation")
+        races = counted(self.racing_pairs + len(self.overlaps), "race")
         verdict = {
-            "race": counted(self.racing_pairs + len(self.overlaps), "race")
-            + f" among {operations}",
+            "race": f"{races} among {operations}",
             "race-free": f"{operations}, race-free at these sizes",
             "unknown": f"{operations}, not known to be race-free",
         }[self.verdict]

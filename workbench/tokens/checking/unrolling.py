@@ -197,26 +197,12 @@ class _Unroller:
                 footprint, place = None, f"memory outside {tensor.name}"
                 self._note(f"the {memory.kind} at {operation.where} reaches outside {tensor.name}")
         value = self._known[memory.value] if memory.value and memory.kind == "store" else None
+        # An integer has no sign in Tile IR, so a negative one may be a large one.
+        value = value if type(value) is float or (type(value) is int and value >= 0) else None
         guard = self._guard or self._detour
-        accesses.append(
-            Access(
-                number=number,
-                block=self._block,
-                iteration=self._iteration,
-                operation=operation,
-                memory=memory,
-                tensor=tensor,
-                place=place,
-                footprint=footprint,
-                # An integer has no sign in Tile IR, so a negative one may be a large one.
-                value=value
-                if type(value) is float or (type(value) is int and value >= 0)
-                else None,
-                guard=guard,
-                excluded=self._excluded,
-                follows_data=self._follows_data or guard is not None,
-            )
-        )
+        what = number, self._block, self._iteration, operation, memory, tensor, place, footprint
+        follows_data = self._follows_data or guard is not None
+        accesses.append(Access(*what, value, guard, self._excluded, follows_data))
         token = self._known[operation.token] if operation.token else Past()
         self.execution.tokens.append(token)
         after = token.join(Past(itself := 1 << number, itself))
@@ -245,18 +231,16 @@ class _Unroller:
             self._note(f"the loop at {loop.where} depends on {unknown}; two rounds were checked")
             first = first_unknown((start, step))
             outer, self._guard = self._guard, Guard(loop)
-            _, results = self._rounds(
-                loop, [first] * 2 if first else [start, start + step], carried
-            )
+            counters = [first] * 2 if first else [start, start + step]
+            _, results = self._rounds(loop, counters, carried)
             self._guard = outer
             return "yield", [
                 after if type(after) is Past else values.either(unknown, before, after)
                 for before, after in zip(carried, results, strict=True)
             ]
         if loop.text:
-            start, stop = (
-                values.unsigned(v, tile_types(loop.types)[0].bits) for v in (start, stop)
-            )
+            bits = tile_types(loop.types)[0].bits
+            start, stop = values.unsigned(start, bits), values.unsigned(stop, bits)
         if step <= 0:
             raise ValueError
         self._foresee(loop, -((start - stop) // step), loop.regions[0])

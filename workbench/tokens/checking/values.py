@@ -186,9 +186,8 @@ def _offset(operation: Operation, values: list[Any]) -> Any:
     pointer, amount = values
     if type(pointer) is Unknown:
         return pointer
-    return Pointer(
-        pointer.tensor, first_unknown((pointer.offset, amount)) or pointer.offset + amount
-    )
+    unknown = first_unknown((pointer.offset, amount))
+    return Pointer(pointer.tensor, unknown or pointer.offset + amount)
 
 
 def _tiled(operation: Operation, values: list[Any]) -> Any:

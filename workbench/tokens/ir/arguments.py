@@ -38,10 +38,8 @@ class Tensor(NamedTuple):
         index = [0] * len(axes)
         for axis, (size, stride) in sorted(enumerate(axes), key=lambda each: -abs(each[1][1])):
             steps = min(max(rest // abs(stride), 0), size - 1) if stride else 0
-            index[axis], rest = (
-                size - 1 - steps if stride < 0 else steps,
-                rest - steps * abs(stride),
-            )
+            index[axis] = size - 1 - steps if stride < 0 else steps
+            rest -= steps * abs(stride)
         return f"{self.name} + {offset}" if rest else f"{self.name}{index}"
 
 
@@ -92,9 +90,7 @@ def _laid_out(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
             width = x.itemsize // cell
             tensors[name] = Tensor(name, x.shape, strides, buffer.start + origin, width, buffer)
     if first > MOST_CELLS:
-        raise ValueError(
-            f"the arrays are past the limit of {MOST_CELLS:,} elements; use smaller ones"
-        )
+        raise ValueError(f"the arrays are past the limit of {MOST_CELLS:,} elements; use fewer")
     return tensors
 
 
@@ -125,14 +121,13 @@ def _fitted(name: str, value: Any, kind: str, itemsize: int) -> Tensor | int | f
             )
     elif bits and isinstance(value, int | np.integer | np.bool_):
         if not -(1 << bits - 1) <= (number := int(value)) < 1 << bits:
-            raise ValueError(
-                f"{name} has the size, stride or value {number}, too large for i{bits}"
-            )
+            raise ValueError(f"{name} has a size, stride or value too large for i{bits}: {number}")
         return number - (1 << bits) * (bits > 1 and number >> bits - 1 == 1)
     elif element and not bits and not element.startswith("ptr"):
         return float(value)
     raise TypeError(
-        f"{name} does not fit a parameter of type {kind}; check its place and its number of axes"
+        f"{name} does not fit a parameter of type {kind:.60};"
+        " check its place and its number of axes"
     )
 
 

@@ -57,11 +57,8 @@ class Builder:
             raise ValueError(f"a program's name is one word, such as 'copy', not {name!r}")
         self.name, self.arguments = name, dict[str, Any]()
         self._parameters, self._lines = list[str](), list[tuple[str, Location]]()
-        self._scopes, self._numbers, self._tokens = (
-            [_Scope()],
-            itertools.count(),
-            dict[Token, str](),
-        )
+        self._scopes, self._numbers = [_Scope()], itertools.count()
+        self._tokens: dict[Token, str] = {}
         self._kernel: Kernel | None = None
         self._is_sealed = False
 
@@ -108,9 +105,8 @@ class Builder:
             return value.fitted(shape, element)
         is_float = element[0] in "fb"
         if not hasattr(value, "__float__" if is_float else "__index__"):
-            raise TypeError(
-                f"expected a {'' if is_float else 'whole '}number or a tile, not {value!r}"
-            )
+            wanted = "a number" if is_float else "a whole number"
+            raise TypeError(f"expected {wanted} or a tile, not {value!r}")
         number = float(value) if is_float else int(value)
         if not is_float and not -(2 ** (bits := int(element[1:])) // 2) <= number < 2**bits:
             raise ValueError(f"{number} does not fit in {element}")
@@ -124,10 +120,8 @@ class Builder:
         """Both in the larger shape and the wider type."""
         tiles = [a, b] if isinstance(b, Tile) else [a]
         shape = max((each.shape for each in tiles), key=math.prod)
-        element = max(
-            tiles, key=lambda each: (each.is_float, int(each.element.lstrip("ifb")))
-        ).element
-        return self.tile(a, shape, element), self.tile(b, shape, element)
+        widest = max(tiles, key=lambda each: (each.is_float, int(each.element.lstrip("ifb"))))
+        return self.tile(a, shape, widest.element), self.tile(b, shape, widest.element)
 
     def truth(self, value: Any, shape: tuple[int, ...]) -> Tile:
         is_number = isinstance(value, Tile) and value.element != "i1"
@@ -189,9 +183,8 @@ class Builder:
 
     def carried(self, first: After = None) -> Carried:
         """Pass it as `after`, and assign to its `token`, in loops and branches or after them."""
-        self._scopes[-1].carried.append(
-            variable := Carried(self._token(self._name_of(first or ())))
-        )
+        variable = Carried(self._token(self._name_of(first or ())))
+        self._scopes[-1].carried.append(variable)
         return variable
 
     def _access(
@@ -204,25 +197,19 @@ class Builder:
         op: str = "",
     ) -> tuple[Any, Token]:
         if not isinstance(place, Place):
-            raise TypeError(
-                "expected a tile of a view, such as view[0, j], or tensor.pointers(...)"
-            )
+            raise TypeError("expected a tile such as view[0, j], or tensor.pointers(...)")
         ordering, scope = legal(kind, *manner)
         operands, types = [place.text, *[op] * bool(op)], [place.types]
         if kind != "load":
-            tile, comes_first = (
-                self.tile(value, place.shape, place.element),
-                kind == "store" and place.is_view,
-            )
-            operands.insert(0 if comes_first else len(operands), tile.name)
+            tile = self.tile(value, place.shape, place.element)
+            operands.insert(0 if kind == "store" and place.is_view else len(operands), tile.name)
             types.insert(0 if place.is_view else 1, tile.type)
         if place.mask is not None:
             operands, types = [*operands, place.mask.name], [*types, place.mask.type]
         token = "" if after is None else f" token = {self._name_of(after)}"
         name = f"{kind}_{'view' if place.is_view else 'ptr'}_tko"
-        name = {"atomic_view_tko": "atomic_red_view_tko", "atomic_ptr_tko": "atomic_rmw_tko"}.get(
-            name, name
-        )
+        if kind == "atomic":
+            name = "atomic_red_view_tko" if place.is_view else "atomic_rmw_tko"
         found = None
         if kind == "load" or name == "atomic_rmw_tko":
             found = Tile(self, self._fresh("tile"), place.shape, place.element)
@@ -275,9 +262,8 @@ class Builder:
 
     def _hand_on(self, verb: str) -> None:
         names = [self._name_of(each) for each in self._variables(self._scopes[:-1])]
-        self._add(
-            f"{verb} {', '.join(names)} : {', '.join(['token'] * len(names))}" if names else verb
-        )
+        types = ", ".join(["token"] * len(names))
+        self._add(f"{verb} {', '.join(names)} : {types}" if names else verb)
 
     @contextlib.contextmanager
     def _nested(self) -> Iterator[tuple[list[Carried], str, str]]:
@@ -306,9 +292,7 @@ class Builder:
             counter, firsts = self._fresh("i"), [self._name_of(each) for each in variables]
             for variable in variables:
                 variable.token = self._token(self._fresh("carried"))
-            pairs = ", ".join(
-                f"{v.token.name} = {first}" for v, first in zip(variables, firsts, strict=True)
-            )
+            pairs = ", ".join(map("{0.token.name} = {1}".format, variables, firsts))
             header = "for {} in ({} to {}, step {}) : tile<i32>".format(counter, *bounds)
             self._add(before + header + f" iter_values({pairs})" * bool(pairs) + after)
             yield Tile(self, counter, (), "i32")

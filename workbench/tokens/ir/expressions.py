@@ -21,13 +21,8 @@ def tile_type(shape: tuple[int, ...], element: str) -> str:
 
 def _operator(stem: str, flags: str = "", is_reversed: bool = False) -> Any:
     def apply(self: "Tile", other: Any) -> "Tile":
-        if self.element == "i1" and stem in (
-            "add",
-            "sub",
-            "mul",
-            "div",
-        ):  # As Python counts truths.
-            self = self.fitted(self.shape, "i32")
+        if self.element == "i1" and stem in ("add", "sub", "mul", "div"):
+            self = self.fitted(self.shape, "i32")  # As Python counts truths.
         a, b = self.builder.alike(self, other)[:: -1 if is_reversed else 1]
         if a.is_float and stem not in ("add", "sub", "mul"):
             raise TypeError("only +, - and * and comparisons apply to floats")
@@ -71,9 +66,8 @@ class Tile:
     def reshaped(self, shape: tuple[int, ...], verb: str = "reshape") -> "Tile":
         if shape == self.shape:
             return self
-        return self.gives(
-            f"{verb} {self.name} : {self.type} -> {tile_type(shape, self.element)}", shape
-        )
+        wanted = tile_type(shape, self.element)
+        return self.gives(f"{verb} {self.name} : {self.type} -> {wanted}", shape)
 
     def fitted(self, shape: tuple[int, ...], element: str) -> "Tile":
         """Converted, and broadcast if it is a single number."""
@@ -82,14 +76,9 @@ class Tile:
             verb = f"{'f' if self.is_float else 'i'}to{'f' if element[0] in 'fb' else 'i'}"
             if verb == "itoi":
                 verb = "exti" if int(element[1:]) > int(self.element[1:]) else "trunci"
-            sign = (
-                ""
-                if verb in ("ftof", "trunci")
-                else " un"[: 3 if self.element == "i1" else 1] + "signed"
-            )
-            tile = self.gives(
-                f"{verb} {self.name}{sign} : {self.type} -> {wanted}", element=element
-            )
+            sign = " unsigned" if self.element == "i1" else " signed"
+            text = f"{verb} {self.name}{sign * (verb not in ('ftof', 'trunci'))}"
+            tile = self.gives(f"{text} : {self.type} -> {wanted}", element=element)
         if shape == self.shape:
             return tile
         if any(size != 1 for size in self.shape):
@@ -147,9 +136,8 @@ class TensorView:
 
     def _offset(self, amounts: Tile) -> Tile:
         base = self.base.fitted(amounts.shape, self.base.element)
-        return base.gives(
-            f"offset {base.name}, {amounts.name} : {base.type}, {amounts.type} -> {base.type}"
-        )
+        types = f"{base.type}, {amounts.type} -> {base.type}"
+        return base.gives(f"offset {base.name}, {amounts.name} : {types}")
 
     def slice(self, axis: int, start: Any, stop: Any) -> "TensorView":
         """Part of one axis. The bounds may be computed, as from a loop variable."""
@@ -166,9 +154,8 @@ class TensorView:
         if len(tile) != len(self.shape):
             raise ValueError(f"the tensor has {len(self.shape)} axes, and the tile {len(tile)}")
         lists = (", ".join(each.name for each in items) for items in (self.shape, self.strides))
-        kind = (
-            f"tensor_view<{'?x' * len(tile)}{self._element}, strides=[{','.join('?' * len(tile))}]>"
-        )
+        axes = len(tile)
+        kind = f"tensor_view<{'?x' * axes}{self._element}, strides=[{','.join('?' * axes)}]>"
         text = "make_tensor_view {}, shape = [{}], strides = [{}]".format(self.base.name, *lists)
         builder = self.base.builder
         whole = builder.emit(f"{text} : tile<i32> -> {kind}", "tview")

@@ -4,18 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Final
 
-from workbench.backends.emulator.ptx import Location
+from workbench.backends.emulator.ptx import Location, unescaped
 
 _PART: Final = re.compile(r'"([^"]*)":(\d{1,9})|#loc\d*')
-_ESCAPE: Final = re.compile(rb"\\([0-9A-F]{2}|\\)")
+_ESCAPE: Final = rb"\\([0-9A-F]{2}|\\)"
 _LONGEST_SEARCH: Final = 100
-
-
-def _unescaped(name: str) -> str:
-    def byte(escape: re.Match[bytes]) -> bytes:
-        return b"\\" if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
-
-    return _ESCAPE.sub(byte, name.encode(errors="replace")).decode(errors="replace")
 
 
 class Table:
@@ -37,6 +30,6 @@ class Table:
                 break
             if (part := waiting.pop())[2] is None:
                 waiting += list(_PART.finditer(self._notes.get(part[0], ""), 0, 4096))[::-1]
-            elif not re.search(r"cuda[/\\]tile[/\\]", file := _unescaped(part[1])):
+            elif not re.search(r"cuda[/\\]tile[/\\]", file := unescaped(part[1], _ESCAPE, 16)):
                 return Location(file, int(part[2]))
         return None

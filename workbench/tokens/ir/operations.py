@@ -1,5 +1,6 @@
 """The one kind of node. Values are known by their names, such as `%pview`."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator
@@ -91,6 +92,15 @@ def tile_types(types: str) -> tuple[TileType, ...]:
     )
 
 
+def _number(word: str, is_whole: bool = True) -> Any:
+    with contextlib.suppress(ValueError):
+        if not is_whole:
+            return float(word)
+        if abs(number := int(word, 0)) < 2**64:
+            return number
+    raise ValueError(f"{word[:40]!r} is not a number that fits here")
+
+
 class Tiling(NamedTuple):
     """Along tile axis k, index i starts at `i * steps[k]` of the tensor's axis `axes[k]`."""
 
@@ -104,7 +114,7 @@ class Tiling(NamedTuple):
 def tiling_of(types: str) -> Tiling:
     def numbers(pattern: str) -> tuple[int, ...] | None:
         found = re.search(pattern, types.replace(" ", ""))
-        return None if found is None else tuple(map(int, re.findall(r"\d+", found[1])))
+        return None if found is None else tuple(map(_number, re.findall(r"\d+", found[1])))
 
     shape, sparse = numbers(r"tile=\(([\dx]*)\)"), numbers(r"sparse_dim=(\d+)")
     if shape is None or 0 in shape:
@@ -123,18 +133,18 @@ def layout_of(text: str) -> tuple[tuple[Any, ...], ...]:
     if found is None:
         raise ValueError("a tensor view needs shape = [...], strides = [...]")
     lists = (re.findall(r"[^\s,]+", each) for each in found.groups())
-    return tuple(tuple(item if item[0] == "%" else int(item) for item in each) for each in lists)
+    return tuple(
+        tuple(item if item[0] == "%" else _number(item) for item in each) for each in lists
+    )
 
 
 @functools.lru_cache(maxsize=1 << 15)
 def literals_of(text: str) -> tuple[int | float, ...]:
     """The numbers in a constant such as `<i32: [1, 2]>`. Empty for a float given by its bits."""
     element, _, rest = text.strip("<> ").partition(":")
-    if element[:1] == "i" and rest[1:].isdecimal():
-        return (int(rest),)
     words = re.findall(r"[^\s,\[\]]+", rest.replace("true", "1").replace("false", "0"))
     if "0x" in rest and (element[:1] != "i" or '"' in rest):
         return ()
     if not words:
         raise ValueError("the constant has no value")
-    return tuple(int(word, 0) if element[:1] == "i" else float(word) for word in words)
+    return tuple(_number(word, element[:1] == "i") for word in words)

@@ -32,13 +32,9 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
     """Each with the number of its first line. One may be wrapped over several."""
     if len(text) > MOST_CHARACTERS:
         last = text.count("\n", 0, MOST_CHARACTERS) + 1
-        raise ValueError(
-            f"line {last}: the text is past the limit of {MOST_CHARACTERS:,} characters"
-        )
+        raise ValueError(f"line {last}: it is past the limit of {MOST_CHARACTERS:,} characters")
     if len(lines := text.removeprefix("\ufeff").splitlines()) > MOST_LINES:
-        raise ValueError(
-            f"line {MOST_LINES + 1}: the text is past the limit of {MOST_LINES:,} lines"
-        )
+        raise ValueError(f"line {MOST_LINES + 1}: it is past the limit of {MOST_LINES:,} lines")
     start, held = 0, ""
     for number, line in enumerate(lines, 1):
         if "//" in line:
@@ -244,14 +240,12 @@ def read_kernel(
 ) -> Kernel:
     """`sources` has the Python line behind each line of the text."""
     if not isinstance(text, str):
-        raise TypeError(
-            f"expected Tile IR as text, not a {type(text).__name__}; read the file first"
-        )
+        raise TypeError(f"expected Tile IR as text, not a {type(text).__name__}; read it first")
     reader = _Reader(text, sources or {})
     try:
         kernels = list(reader.kernels())
     except ValueError as error:
-        raise ValueError(f"line {reader.line}: {error}") from None
+        raise ValueError(f"line {reader.line}: {error!s:.300}") from None
     if not kernels:
         raise ValueError("line 1: the text has no `entry @name(...) {`")
     if len(chosen := [each for each in kernels if entry in (None, each.name)]) != 1:

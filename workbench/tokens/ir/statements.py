@@ -46,7 +46,7 @@ _UNDERSTOOD: Final = {
 
 def _renamed(text: str) -> str:
     """Result 1 of `%for:2` gets a name of its own, so that it can outlive its neighbours."""
-    return re.sub(r"%([\w$.]+)#(\d+)", lambda name: _result(name[1], int(name[2])), text)
+    return re.sub(r"%([\w$.]+)#(\d{1,9})", lambda name: _result(name[1], int(name[2])), text)
 
 
 def _result(stem: str, place: int) -> str:
@@ -121,9 +121,8 @@ def _split(rest: str) -> tuple[str, str]:
 
 def plain_operation(name: str, results: tuple[str, ...], rest: str, line: int) -> Operation:
     like = _parsed(name, len(results), rest)
-    return Operation(
-        name, results, like.operands, like.text, like.types, line, like.token, like.memory
-    )
+    operands, text, types = like.operands, like.text, like.types
+    return Operation(name, results, operands, text, types, line, like.token, like.memory)
 
 
 @functools.lru_cache(maxsize=256)
@@ -137,6 +136,8 @@ def _parsed(name: str, count: int, rest: str) -> Operation:
         or (rest.endswith("{") and name not in ("reduce", "scan"))
     ):
         raise ValueError(f"`{name}` may touch memory, and is not an operation that is understood")
+    if "%" in types and name not in ("reduce", "scan"):
+        raise ValueError(f"the types of `{name}` run on into another operation")
     if "#" in text:
         text = _renamed(text)
     operation = Operation(name, results, (), text, types)

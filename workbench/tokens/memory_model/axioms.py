@@ -6,6 +6,7 @@ half-made execution that breaks one can be dropped at once.
 """
 
 import collections
+import functools
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -15,28 +16,35 @@ from workbench.numerics.formats import Array
 from workbench.tokens.memory_model.instructions import Event
 from workbench.tokens.memory_model.reading import Test
 
-MOST_TRIALS: Final = 60_000
+MOST_TRIALS: Final = 20_000
+
+
+@functools.lru_cache(maxsize=1024)
+def _closure(pairs: bytes, size: int) -> Array:
+    # NumPy multiplies floats far faster than booleans.
+    paths = np.frombuffer(pairs, bool).reshape(size, size).astype(np.float32)
+    while True:
+        longer = np.minimum(paths + paths @ paths, 1)
+        if longer.tobytes() == paths.tobytes():
+            return paths > 0
+        paths = longer
 
 
 def closure(relation: Array) -> Array:
-    paths = relation.astype(np.float32)  # NumPy multiplies floats far faster than booleans.
-    while True:
-        longer = np.minimum(paths + paths @ paths, 1)
-        if np.count_nonzero(longer) == np.count_nonzero(paths):
-            return paths > 0
-        paths = longer
+    """A search meets the same few again and again."""
+    return _closure(relation.tobytes(), len(relation))
 
 
 def then(*relations: Array) -> Array:
     """One step of each, in turn."""
     paths = relations[0].astype(np.float32)
     for relation in relations[1:]:
-        paths = paths @ relation.astype(np.float32)
+        paths = paths.dot(relation.astype(np.float32))
     return paths > 0
 
 
 def has_cycle(relation: Array) -> bool:
-    return bool(closure(relation).trace())
+    return bool(np.count_nonzero(closure(relation).diagonal()))
 
 
 def _are_morally_strong(a: Event, b: Event, test: Test) -> bool:
@@ -60,23 +68,17 @@ class Model:
             rows = [[bool(holds(a, b)) for b in events] for a in events]
             return np.array(rows, bool).reshape(len(events), len(events))
 
-        self.nothing, self._same = relation(lambda a, b: False), relation(lambda a, b: a is b)
-        self.program_order = relation(
-            lambda a, b: a.thread == b.thread >= 0 and a.number < b.number
-        )
-        self._one_location = relation(
-            lambda a, b: a.location == b.location and a.kind in "RW" and b.kind in "RW"
-        )
+        self._same = np.eye(len(events), dtype=bool)
+        self.nothing = np.zeros_like(self._same)
+        self.program_order = np.triu(relation(lambda a, b: a.thread == b.thread >= 0), 1)
+        self._one_location = relation(lambda a, b: a.location == b.location and a.kind in "RW")
         self.morally_strong = relation(lambda a, b: _are_morally_strong(a, b, test))
         self._writes = self._one_location & relation(lambda a, b: a.kind == b.kind == "W")
         self._first_values = self._writes & relation(lambda a, b: a.thread < 0 <= b.thread)
         self._atomics = self.program_order & relation(lambda a, b: a.row == b.row)
         self._is_atomic = np.count_nonzero(self._atomics, axis=1) > 0
-        self._dependencies = relation(
-            lambda a, b: b.kind == "W" and b.value and a.number in b.value.reads
-        )
-        self._onwards = self.program_order | self._same
-        by_location = self._onwards & self._one_location
+        self._dependencies = relation(lambda a, b: b.kind == "W" and a.number in b.value.reads)
+        by_location = (self.program_order | self._same) & self._one_location
         self._releases = relation(lambda a, b: a.releases and b.kind == "W" and b.reach is not None)
         self._releases &= by_location | self.program_order & relation(lambda a, _: a.kind == "F")
         self._acquires = relation(lambda a, b: a.kind == "R" and a.reach is not None and b.acquires)
@@ -86,9 +88,7 @@ class Model:
             if event.kind == "B":  # A thread's k-th arrival meets the others' k-th.
                 counts[key := (event.thread, event.location)] += 1
                 turns[event.number] = test.threads[event.thread].place, event.location, counts[key]
-        self._barriers = relation(
-            lambda a, b: a.kind == "B" and turns[a.number] == turns.get(b.number)
-        )
+        self._barriers = relation(lambda a, b: turns.get(a.number, 0) == turns.get(b.number))
         self.deadlocks = has_cycle(then(self.program_order, self._barriers))
         self._spans = {
             event.location: np.ix_(*[np.flatnonzero(self._one_location[event.number])] * 2)
@@ -99,25 +99,22 @@ class Model:
     def spend(self) -> None:
         self._trials += 1
         if self._trials > MOST_TRIALS:
-            raise ValueError(
-                f"the search is past the limit of {MOST_TRIALS:,} trials; use a smaller test"
-            )
+            limit = f"{MOST_TRIALS:,} trials"
+            raise ValueError(f"the search is past the limit of {limit}; use a smaller test")
 
     def causality(self, reads_from: Array, fence_order: Array) -> Array | None:
         """The causality order, or None if an axiom that needs no coherence order fails."""
         self.spend()
-        if has_cycle(reads_from | self._dependencies):  # No thin air.
+        if has_cycle(then(self._dependencies, reads_from)):  # No thin air.
             return None
         seen = reads_from & self.morally_strong
         observation = then(seen, closure(then(self._atomics, seen)) | self._same)
         synchronises = self.morally_strong & then(self._releases, observation, self._acquires)
-        base = closure(
-            self.program_order | synchronises | fence_order | self._barriers & ~self._same
-        )
+        meetings = self._barriers & ~self._same
+        base = closure(self.program_order | synchronises | fence_order | meetings)
         cause = base | then(observation, base)
-        if (fence_order & cause.T).any():  # Fence-SC.
-            return None
-        return None if (reads_from & cause.T).any() else cause  # Causality, for what is read.
+        # Fence-SC, and causality for what is read.
+        return None if ((fence_order | reads_from) & cause.T).any() else cause
 
     def rules_out(self, reads_from: Array, write: int, read: int) -> bool:
         """Two quick tests: the write is still to come, or a rival atomic has already read it."""
@@ -144,14 +141,13 @@ class Model:
             self.spend()
             order = closure(waiting.pop())
             overwritten = then(sources.T, order)  # From a read to the writes after its own.
+            communication = strong & (sources | order | overwritten)
             if (
                 order.trace()
                 or order[is_last].any()
                 or (overwritten & cause.T).any()  # Causality.
                 or (atomics & then(strong & overwritten, strong & order)).any()  # Atomicity.
-                or has_cycle(
-                    in_thread | strong & (sources | order | overwritten)
-                )  # SC by location.
+                or has_cycle(in_thread | communication)  # SC by location.
             ):
                 continue
             open_pairs = np.argwhere(writes & strong & ~order & ~order.T)

@@ -27,8 +27,9 @@ def name_in(word: str) -> str:
     return f"P{word}" if word[:1].isdigit() else word
 
 
-class _Parser:
+class Parser:
     def __init__(self, text: str, note: Callable[[str], None]) -> None:
+        """`note` is told of each register and location that the text mentions."""
         self._words, self._note = ["", *_WORD.findall(text)[::-1]], note
 
     def _takes(self, *choices: str) -> bool:
@@ -84,8 +85,3 @@ class _Parser:
             return lambda _: number_in(word)
         self._note(name := name_in(word))
         return operator.itemgetter(name)
-
-
-def parse_condition(text: str, note: Callable[[str], None]) -> Condition:
-    """`note` is told of each register and location that it mentions."""
-    return _Parser(text, note).whole()

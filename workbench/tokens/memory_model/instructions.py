@@ -14,9 +14,7 @@ MOST_EVENTS: Final = 64
 _SCOPES: Final = {"cta": "block", "cluster": "cluster", "gpu": "device", "sys": "system"}
 _REACH: Final = {"cta": 3, "cluster": 2, "gpu": 1, "gl": 1, "sys": 0}
 _ARITHMETIC: Final[dict[str, Callable[..., int]]] = {
-    **{
-        name: getattr(operator, f"__{name}__") for name in ("add", "sub", "mul", "and", "or", "xor")
-    },
+    **{name: getattr(int, f"__{name}__") for name in ("add", "sub", "mul", "and", "or", "xor")},
     "min": min,
     "max": max,
     "div": lambda a, b: abs(a) // abs(b) * (-1 if a * b < 0 else 1) if b else -1,
@@ -56,7 +54,7 @@ class Event(NamedTuple):
     row: int
     text: str
     location: str = ""  # Or a barrier's id.
-    value: Formula | None = None
+    value: Formula = Formula()
     reach: int | None = None  # How much of its thread's place another must share. None if weak.
     acquires: bool = False
     releases: bool = False
@@ -106,19 +104,17 @@ class Translator:
 
     def _expect(self, *kinds: str) -> list[str]:
         """Each is "register", "location" or "value"."""
-        fits = len(kinds) == len(self._operands) and all(
-            (
-                kind != "location"
-                if _is_register(word)
-                else kind == "value" and re.fullmatch(NUMBER, word)
-            )
-            or (kind == "location" and word.isidentifier() and not _is_register(word))
-            for kind, word in zip(kinds, self._operands, strict=True)
-        )
-        if not fits:
-            raise self._problem(
-                f"takes {', '.join(f'a {kind}' for kind in kinds) or 'no operands'}"
-            )
+
+        def fits(kind: str, word: str) -> object:
+            if _is_register(word):
+                return kind != "location"
+            if kind == "value":
+                return re.fullmatch(NUMBER, word)
+            return kind == "location" and word.isidentifier()
+
+        if len(kinds) != len(self._operands) or not all(map(fits, kinds, self._operands)):
+            wanted = ", ".join(f"a {kind}" for kind in kinds) or "no operands"
+            raise self._problem(f"takes {wanted}")
         return [word.lstrip("%") for word in self._operands]
 
     def _typed(self, value: Formula) -> Formula:
@@ -130,7 +126,7 @@ class Translator:
         if not _is_register(word):
             return self._typed(Formula.of(lambda: number_in(word)))
         if word not in self._registers:
-            raise self._problem(f"uses {word}, which has no value yet")
+            raise self._problem(f"uses {word:.40}, which has no value yet")
         return self._typed(self._registers[word])
 
     def _add(
@@ -139,17 +135,15 @@ class Translator:
         if (number := len(self._events)) == MOST_EVENTS:
             raise ValueError(f"the test is past the limit of {MOST_EVENTS} events")
         value = value or Formula(reads=frozenset([number]))
-        self._events.append(
-            self._blank._replace(number=number, kind=kind, location=location, value=value, **rest)
-        )
+        event = self._blank._replace(number=number, kind=kind, location=location, value=value)
+        self._events.append(event._replace(**rest))
         return value
 
     def _manner(self, kind: str) -> tuple[MemoryOrdering, int | None]:
         is_volatile, scope = self._take("volatile"), self._take(*_SCOPES)
         usual = "relaxed" if kind == "atomic" or is_volatile else "weak"
-        ordering, found = legal(
-            kind, self._take(*MemoryOrdering) or usual, _SCOPES.get(scope or "")
-        )
+        stated = self._take(*MemoryOrdering)
+        ordering, found = legal(kind, stated or usual, _SCOPES.get(scope or ""))
         if found and not (scope or is_volatile or kind == "atomic"):
             raise self._problem("needs a scope: .cta, .cluster, .gpu or .sys")
         return ordering, _REACH[scope or ("sys" if is_volatile else "gpu")] if found else None
@@ -161,22 +155,16 @@ class Translator:
             self._registers[register] = self._value(value)
         elif verb in _ARITHMETIC:
             register, *values = self._expect("register", "value", "value")
-            self._registers[register] = self._typed(
-                Formula.of(_ARITHMETIC[verb], *map(self._value, values))
-            )
+            result = Formula.of(_ARITHMETIC[verb], *map(self._value, values))
+            self._registers[register] = self._typed(result)
         elif verb == "ld":
-            (register, location), (ordering, reach) = (
-                self._expect("register", "location"),
-                self._manner("load"),
-            )
-            self._registers[register] = self._typed(
-                self._add("R", location, reach=reach, acquires=ordering.acquires)
-            )
+            register, location = self._expect("register", "location")
+            ordering, reach = self._manner("load")
+            result = self._add("R", location, reach=reach, acquires=ordering.acquires)
+            self._registers[register] = self._typed(result)
         elif verb == "st":
-            (location, value), (ordering, reach) = (
-                self._expect("location", "value"),
-                self._manner("store"),
-            )
+            location, value = self._expect("location", "value")
+            ordering, reach = self._manner("store")
             self._add("W", location, self._value(value), reach=reach, releases=ordering.releases)
         elif verb in ("atom", "red"):
             self._atomic()
@@ -193,9 +181,8 @@ class Translator:
         if (name := self._take(*_ATOMICS)) is None:
             raise self._problem("needs an operation, such as .add, .exch or .cas")
         (ordering, reach), returns = self._manner("atomic"), self._verb == "atom"
-        words = self._expect(
-            *["register"] * returns, "location", *["value"] * (1 + (name == "cas"))
-        )
+        values = ["value"] * (1 + (name == "cas"))
+        words = self._expect(*["register"] * returns, "location", *values)
         location, inputs = words[returns], list(map(self._value, words[returns + 1 :]))
         old = self._typed(self._add("R", location, reach=reach, acquires=ordering.acquires))
         new = Formula.of(_ATOMICS[name], *[old] * (name != "exch"), *inputs)
@@ -205,21 +192,16 @@ class Translator:
 
     def _fence(self) -> None:
         self._expect()
-        manner = (
-            "sc" if self._verb == "membar" else self._take("sc", "acq_rel", "acquire", "release")
-        )
+        manners = "sc", "acq_rel", "acquire", "release"
+        manner = "sc" if self._verb == "membar" else self._take(*manners)
         if (scope := self._take(*_REACH)) is None:
             raise self._problem("needs a scope: .cta, .cluster, .gpu or .sys")
-        acquires, releases = manner != "release", manner != "acquire"
-        self._add(
-            "F", reach=_REACH[scope], is_sc=manner == "sc", acquires=acquires, releases=releases
-        )
+        sides = {"acquires": manner != "release", "releases": manner != "acquire"}
+        self._add("F", "", None, reach=_REACH[scope], is_sc=manner == "sc", **sides)
 
     def _barrier(self) -> None:
         found = re.fullmatch(r"bar(?:\.cta)?\.sync (\d{1,9})", self._blank.text)
         if found is None:
-            raise self._problem(
-                "is not supported: the only barrier is bar.cta.sync with a constant id"
-            )
+            raise self._problem("is not supported: use bar.cta.sync with a constant id")
         self._modifiers.clear()
         self._add("B", str(int(found[1])))

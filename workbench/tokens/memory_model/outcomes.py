@@ -56,13 +56,10 @@ class Litmus:
 
     @property
     def summary(self) -> str:
-        claim = (
-            f"{self.test.quantifier} {self.test.claim} {'holds' if self.holds else 'does not hold'}"
-        )
-        found = (
-            "its barriers deadlock" if self.deadlocks else counted(len(self.outcomes), "outcome")
-        )
-        return f"{found}; {claim}"
+        found = counted(len(self.outcomes), "outcome")
+        found = "its barriers deadlock" if self.deadlocks else found
+        verdict = "holds" if self.holds else "does not hold"
+        return f"{found}; {self.test.quantifier} {self.test.claim} {verdict}"
 
     def __repr__(self) -> str:
         lines = (f"  {each}{'  <- satisfies it' * each.satisfies}" for each in self.outcomes)
@@ -143,17 +140,15 @@ class _Search:
         test, found = self._test, dict[tuple[int, ...], Outcome]()
         watched = [name for name, formula in test.observed.items() if formula is None]
         for reads_from in self._sources(self.model.nothing, 0):
-            sources = {
-                read: test.events[reads_from[:, read.number].argmax()] for read in self._reads
-            }
+            writers = reads_from.argmax(axis=0).tolist()
+            sources = {read: test.events[writers[read.number]] for read in self._reads}
             evaluate = _Evaluator(sources)
             registers = {name: evaluate(each) for name, each in test.observed.items() if each}
             if not watched and tuple(registers.values()) in found:
                 continue
             for fences, cause, orders in self._executions(reads_from, self.model.nothing):
-                for lasts in itertools.product(
-                    *(self._endings(x, reads_from, cause) for x in watched)
-                ):
+                endings = (self._endings(location, reads_from, cause) for location in watched)
+                for lasts in itertools.product(*endings):
                     self.model.spend()
                     final = registers | {last.location: evaluate(last.value) for last, _ in lasts}
                     values = {name: final[name] for name in test.observed}
@@ -173,15 +168,17 @@ class _Evaluator:
         self._written = {read.value: write.value for read, write in sources.items()}
         self._known: dict[Formula, int] = {}
 
-    def __call__(self, formula: Formula | None) -> int:
-        """In 64 bits."""
-        assert formula is not None
-        if formula.function is None:
-            return self(self._written[formula])
-        if formula not in self._known:
-            value = formula.function(*map(self, formula.inputs))
-            self._known[formula] = (value + 2**63) % 2**64 - 2**63
-        return self._known[formula]
+    def __call__(self, formula: Formula) -> int:
+        """In 64 bits. A value can pass through every row of every thread, too deep to recurse."""
+        known, waiting = self._known, [formula]
+        while waiting:
+            inputs = last.inputs if (last := waiting[-1]).function else [self._written[last]]
+            if missing := [each for each in inputs if each not in known]:
+                waiting += missing
+                continue
+            value = (last.function or int)(*map(known.__getitem__, inputs))
+            known[waiting.pop()] = (value + 2**63) % 2**64 - 2**63
+        return known[formula]
 
 
 def litmus(text: str) -> Litmus:

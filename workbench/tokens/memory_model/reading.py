@@ -6,21 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
-from workbench.tokens.memory_model.conditions import (
-    NUMBER,
-    Condition,
-    name_in,
-    number_in,
-    parse_condition,
-)
-from workbench.tokens.memory_model.instructions import (
-    MOST_EVENTS,
-    Event,
-    Formula,
-    Thread,
-    Translator,
-    refuse_unsupported,
-)
+from workbench.tokens.memory_model import conditions, instructions
+from workbench.tokens.memory_model.conditions import NUMBER, Condition, name_in, number_in
+from workbench.tokens.memory_model.instructions import MOST_EVENTS, Event, Formula, Thread
 
 MOST_CHARACTERS: Final = 20_000
 MOST_THREADS: Final = 8
@@ -57,7 +45,7 @@ class _Reader:
         except ValueError as error:
             place = len(self._text) - len(self._text[start:].lstrip())
             line = self._text.count("\n", 0, min(place, len(self._text.rstrip()))) + 1
-            raise ValueError(f"line {line}: {error}") from None
+            raise ValueError(f"line {line}: {error!s:.300}") from None
 
     def _pieces(self, start: int, stop: int) -> list[tuple[int, str]]:
         found = re.compile("[^;]+").finditer(self._text, start, stop)
@@ -106,12 +94,10 @@ class _Reader:
 
     def _read_first_value(self, piece: str) -> None:
         if "aliases" in piece:
-            refuse_unsupported(piece)
+            instructions.refuse_unsupported(piece)
         found = re.fullmatch(rf"(?:int )?(P?\d+ ?: ?r\d+|[A-Za-z_]\w*)(?: ?= ?({NUMBER}))?", piece)
         if found is None:
-            raise ValueError(
-                f"expected a first value such as `x=0;` or `P0:r1=0;`, not {piece[:60]!r}"
-            )
+            raise ValueError(f"expected a first value such as x=0 or P0:r1=0, not {piece[:60]!r}")
         name, number = name_in(found[1]), number_in(found[2] or "0")
         if self._firsts.setdefault(name, number) != number:
             raise ValueError(f"{name} has two first values")
@@ -130,9 +116,8 @@ class _Reader:
             raise ValueError(f"the test is past the limit of {MOST_ROWS} rows")
         for number, (thread, cell) in enumerate(zip(test.threads, cells, strict=True)):
             if cell:
-                Translator(
-                    test.events, thread, Event(0, "", number, len(test.rows), cell)
-                ).translate()
+                blank = Event(0, "", number, len(test.rows), cell)
+                instructions.Translator(test.events, thread, blank).translate()
         test.rows.append(cells)
 
     def _locations(self) -> list[str]:
@@ -152,7 +137,7 @@ class _Reader:
             return
         if role in test.conditions:
             raise ValueError("the test has two conditions")
-        test.conditions[role] = parse_condition(rest, self._observe)
+        test.conditions[role] = conditions.Parser(rest, self._observe).whole()
         if role == "claim":
             test.quantifier, test.claim = word if word in ("exists", "forall") else "~exists", rest
 
@@ -168,12 +153,8 @@ class _Reader:
 
 def read_test(text: str) -> Test:
     if not isinstance(text, str):
-        raise TypeError(
-            f"expected a test as text, not a {type(text).__name__}; read the file first"
-        )
+        raise TypeError(f"expected a test as text, not a {type(text).__name__}; read it first")
     if len(text) > MOST_CHARACTERS:
         line = text.count("\n", 0, MOST_CHARACTERS) + 1
-        raise ValueError(
-            f"line {line}: the test is past the limit of {MOST_CHARACTERS:,} characters"
-        )
+        raise ValueError(f"line {line}: it is past the limit of {MOST_CHARACTERS:,} characters")
     return _Reader("\n".join(text.removeprefix("\ufeff").splitlines())).read()

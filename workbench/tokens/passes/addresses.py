@@ -76,14 +76,9 @@ class _Walker:
     def __init__(self, binding: Binding) -> None:
         self.sites, self._integers, self._grid = list[Site](), Integers(), binding.grid
         self._block = [Form.between(0, size - 1, 0) for size in binding.grid]
-        self._values: dict[str, Any] = {
-            name: _Pointer(v, Form())
-            if isinstance(v, Tensor)
-            else Form(v)
-            if type(v) is int
-            else None
-            for name, v in binding.values.items()
-        }
+        given = binding.values.items()
+        self._values: dict[str, Any] = {name: Form(v) for name, v in given if type(v) is int}
+        self._values |= {name: _Pointer(v, Form()) for name, v in given if isinstance(v, Tensor)}
         self._mentions: dict[str, frozenset[Loop]] = {}
 
     def _mentioned(self, names: tuple[str, ...]) -> frozenset[Loop]:
@@ -184,12 +179,9 @@ class _Walker:
             return None
         site.coordinates = [Form()] * len(indices)
         for place, index in enumerate(indices):
-            lanes = Form.between(
-                0, 0 if place == tiling.gathered else tiling.shape[place] - 1, LANE
-            )
-            site.coordinates[tiling.axes[place]] = (
-                index.with_new_lanes() * tiling.steps[place] + lanes
-            )
+            size = 1 if place == tiling.gathered else tiling.shape[place]
+            start = index.with_new_lanes() * tiling.steps[place]
+            site.coordinates[tiling.axes[place]] = start + Form.between(0, size - 1, LANE)
         # A ragged last tile seems to run on into the next row. Axis by axis, it does not.
         if _fixed(view.base.offset) is not None and None not in shape:
             site.frame = (view.base, shape, strides) if is_one_to_one(shape, strides) else None

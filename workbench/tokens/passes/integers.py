@@ -51,9 +51,8 @@ class Integers:
                 literals = [int(each) for each in literals_of(operation.text) if type(each) is int]
                 return Form.between(min(literals), max(literals), LANE) if literals else None
             case "iota", []:
-                return Form.between(
-                    0, max(tile_types(operation.types)[-1].shape, default=1) - 1, LANE
-                )
+                size = max(tile_types(operation.types)[-1].shape, default=1)
+                return Form.between(0, size - 1, LANE)
             case "reshape" | "broadcast" | "permute", [a]:
                 return a.with_new_lanes()
             case "exti" | "trunci" | "bitcast", [a]:
@@ -77,10 +76,8 @@ class Integers:
         if (name == "muli" or name in _BITWISE) and not a.terms:
             a, b = b, a
         if b.terms:
-            products = [p * q for p, q in itertools.product(a.bounds, b.bounds)]
-            return (
-                self._some(name, [a, b], min(products), max(products)) if name == "muli" else None
-            )
+            ends = [p * q for p, q in itertools.product(a.bounds, b.bounds)]
+            return self._some(name, [a, b], min(ends), max(ends)) if name == "muli" else None
         number = b.constant
         if name == "muli":
             return a * number
@@ -104,9 +101,8 @@ class Integers:
         if (most := rest.bounds[1] // divisor) == 0:
             return quotient, rest
         operands = [rest, Form(divisor)]
-        return quotient + self._some("div", operands, 0, most), self._some(
-            "mod", operands, 0, divisor - 1
-        )
+        carry = self._some("div", operands, 0, most)
+        return quotient + carry, self._some("mod", operands, 0, divisor - 1)
 
     def _compared(self, name: str, text: str, a: Form, b: Form) -> Form | None:
         low, high = (a - b).bounds

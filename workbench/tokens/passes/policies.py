@@ -1,13 +1,15 @@
 """Who waits for whom. Four of the five policies are there to show what goes wrong."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
 import numpy as np
 
 from workbench.numerics.formats import Array
+from workbench.tokens.ir.operations import Memory
 from workbench.tokens.passes.addresses import Loop, Site
 from workbench.tokens.passes.forms import LANE, Form, Symbol, can_be_zero
 
@@ -65,30 +67,20 @@ def _can_meet(first: Site, second: Site, depth: int, loop: Loop | None) -> bool:
 class _Policy:
     def __init__(self, name: str, sites: list[Site]) -> None:
         self._name, self._sites = name, sites
-        memories = [site.operation.memory for site in sites]
-        self._is_print = np.array([each is None for each in memories], bool)
-        self._writes = np.array([each is None or each.kind != "load" for each in memories], bool)
-        self._acquires = np.array(
-            [bool(each and each.ordering.acquires) for each in memories], bool
-        )
+
+        def flags(holds: Callable[[Site, Memory], object]) -> Array:
+            return np.array([bool((m := s.operation.memory) and holds(s, m)) for s in sites], bool)
+
+        self._is_print = ~flags(lambda _s, _memory: True)
+        self._writes = ~flags(lambda _, memory: memory.kind == "load")
+        self._acquires = flags(lambda _, memory: memory.ordering.acquires)
         self._may_run = np.array([all(loop.may_run for loop in s.loops) for s in sites], bool)
         self._tensors = np.array([id(site.tensor) for site in sites], np.int64)
-        self._low, self._high = (
-            np.array([_extent(site) for site in sites], np.int64).reshape(-1, 2).T
-        )
-        written = {
-            s.tensor and s.tensor.buffer
-            for s, m in zip(sites, memories, strict=True)
-            if m and m.kind != "load"
-        }
-        self._is_data = np.array(
-            [
-                bool(
-                    m and (m.scope or not s.tensor or None in written or s.tensor.buffer in written)
-                )
-                for s, m in zip(sites, memories, strict=True)
-            ],
-            bool,
+        self._low, self._high = np.array(list(map(_extent, sites)), np.int64).reshape(-1, 2).T
+        writers = itertools.compress(sites, self._writes & ~self._is_print)
+        written = {site.tensor and site.tensor.buffer for site in writers}
+        self._is_data = flags(
+            lambda s, m: m.scope or not s.tensor or None in written or s.tensor.buffer in written
         )
 
     def suspects(self, site: Site) -> tuple[int, int]:
