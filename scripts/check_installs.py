@@ -1,0 +1,99 @@
+"""Install the last commit in each way that users do, outside the checkout, and use it there.
+
+Name some of wheel, git, conda and transformers, or none for all. The Python that runs this is used.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SAMPLE = ROOT / "notebooks/sample.safetensors"
+KERNEL = """
+import numpy as np, workbench as wb
+run = wb.run_kernel("last_block", np.float32([2**24, 1, 1, -2**24]))
+assert (run.result, str(run.order), run.races) == (1, "((0+2)+(1+3))", [])
+print("NumPy", np.__version__, "with", wb.__file__)
+"""
+MODEL = "import importlib.util, transformers; assert not importlib.util.find_spec('kernels')"
+# Otherwise root could write to a read-only install.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+
+def run(*command: str | Path, cwd: Path | None = None) -> None:
+    subprocess.run(command, check=True, cwd=cwd)
+
+
+def install(way: str, folder: Path) -> Path:
+    """The new environment's `bin`."""
+    clone, place = folder / "clone", folder / "environment"
+    run("git", "clone", "--quiet", ROOT, clone)
+    pip: list[str | Path] = [place / "bin/python", "-m", "pip", "--quiet"]
+    if way == "conda":
+        conda = shutil.which("micromamba") or "conda"
+        run(conda, "env", "create", "-qy", "-p", place, "-f", "environment.yml", cwd=clone)
+    else:
+        run(sys.executable, "-m", "venv", place)
+    if way == "wheel":
+        run(*pip, "wheel", "--no-deps", "-w", folder, clone)
+        run(*pip, "install", *folder.glob("*.whl"))
+    elif way != "conda":
+        run(*pip, "install", f"git+{clone.as_uri()}", *["transformers"] * (way == "transformers"))
+    if way == "transformers":
+        run(*pip, "check")
+        run(place / "bin/python", "-c", MODEL, cwd=folder)
+    shutil.rmtree(clone)
+    return place / "bin"
+
+
+@contextlib.contextmanager
+def read_only(folder: Path) -> Iterator[None]:
+    run("chmod", "-R", "a-w", folder)
+    try:
+        assert subprocess.call([*UNPRIVILEGED, "test", "-w", folder]), "it is still writable"
+        yield
+    finally:
+        run("chmod", "-R", "u+w", folder)
+
+
+def served_lessons(workbench: Path, home: Path) -> list[str]:
+    command = [*UNPRIVILEGED, str(workbench), "lab", "--no-browser", "--port=0", "--log-level=50"]
+    with subprocess.Popen(command, cwd=home) as server:
+        try:
+            while not list(home.rglob("jpserver-*-open.html")):
+                assert server.poll() is None, "workbench lab stopped"
+                time.sleep(0.2)
+            about = json.loads(next(home.rglob("jpserver-*.json")).read_text())
+            fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+            with fetch(f"{about['url']}api/contents?token={about['token']}") as answer:
+                return [each["name"] for each in json.load(answer)["content"]]
+        finally:
+            server.terminate()
+
+
+def check(way: str, folder: Path) -> None:
+    tools, usual = install(way, folder), dict(os.environ)
+    (home := folder / "home").mkdir()
+    os.environ["HOME"] = str(home)
+    with read_only(tools.parent):
+        run(*UNPRIVILEGED, tools / "python", "-c", KERNEL, cwd=home)
+        run(*UNPRIVILEGED, tools / "workbench", "compare", SAMPLE, cwd=home)
+        run(*UNPRIVILEGED, tools / "workbench", "export", cwd=home)
+        lessons = {each.name for each in ROOT.glob("notebooks/*.ipynb")}
+        assert lessons <= set(served_lessons(tools / "workbench", home))
+    os.environ.update(usual)
+
+
+if __name__ == "__main__":
+    for way in sys.argv[1:] or ["wheel", "git", "conda", "transformers"]:
+        with tempfile.TemporaryDirectory() as folder:
+            check(way, Path(folder))
+        print(f"The install by {way} works.", flush=True)
