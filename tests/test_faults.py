@@ -142,6 +142,26 @@ def test_a_fence_covers_other_threads_only_through_a_barrier():
     assert races(edited(all_fence_then_one_signals, "cuda.syncthreads()", ""))
 
 
+@cuda.jit
+def last_ticket_resets(arrivals):
+    cuda.threadfence()
+    is_last = cuda.threadIdx.x == 0 and cuda.atomic.add(arrivals, 0, 1) == cuda.gridDim.x - 1
+    if is_last:
+        arrivals[0] = 0
+
+
+def test_only_the_last_ticket_may_reset_the_counter_with_a_plain_write():
+    def races(kernel):
+        return [
+            bool(wb.emulate(kernel, 20, 64, np.zeros(1, np.int32), seed=seed).races)
+            for seed in SEEDS
+        ]
+
+    assert not any(races(last_ticket_resets))
+    assert all(races(edited(last_ticket_resets, "cuda.gridDim.x - 1", "10")))
+    assert all(races(edited(last_ticket_resets, "cuda.threadfence()", "pass")))
+
+
 def message_passing(store, load):
     signal, poll = (
         instruction(f"{store}.b32 [$1], $2; mov.b32 $0, 0;"),

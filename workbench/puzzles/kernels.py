@@ -54,12 +54,6 @@ def _run(puzzle: Puzzle, kernel: Any, case: Case, seed: int) -> tuple[Run, dict[
             raise faults.explained(error, kernel) from None
 
 
-def _races(puzzle: Puzzle, run: Run) -> list[Race]:
-    """The block that has seen every ticket may reset the counter with a plain write."""
-    reset = ("atomically updates", "writes") if puzzle.most_looks else None
-    return [each for each in run.races if (each.first.verb, each.second.verb) != reset]
-
-
 def _raced(puzzle: Puzzle, kernel: Any, case: Case, race: Race) -> Mistake:
     def is_right(order: Any, seed: int) -> bool:
         with contextlib.suppress(Mistake):
@@ -98,8 +92,8 @@ def judge_kernel(name: str, kernel: Any) -> Verdict:
         try:
             run, arrays = _run(puzzle, kernel, case, seed)
             x, out = arrays["x"], arrays["out"]
-            if races := _races(puzzle, run):
-                raise _raced(puzzle, kernel, case, races[0])
+            if run.races:
+                raise _raced(puzzle, kernel, case, run.races[0])
             rules.enforce(puzzle, run._launches[0], arrays)
             if order is None:
                 order = {x.size: _own_order(run, x, out)}.__getitem__

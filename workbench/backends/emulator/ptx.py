@@ -171,6 +171,8 @@ class _Parser:
                     name = self._scopes[-1].setdefault(name, f"{name}${position}$")
                 if re.search(r"\.[bsu]32\b", statement):
                     self._function.narrow.add(name)
+        elif "\n" in statement:  # To skip it would be to skip the instruction that it ran into.
+            raise ValueError(statement)
 
     def _renamed(self, text: str) -> str:
         names = {old: new for scope in self._scopes for old, new in scope.items()}

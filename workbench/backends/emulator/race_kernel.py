@@ -32,6 +32,7 @@ KINDS: Final = 6  # Of access: a read in each scope, then a write in each.
 ROOM: Final = 1 << 12  # The most nodes or accesses that one entry can add.
 
 _WRITE: Final = 3
+_DEVICE_WRITE: Final = _WRITE + Scope.DEVICE.value
 _SHORT_LIST: Final = 8
 _WORK_BETWEEN_INTERRUPTS: Final = 1 << 22
 
@@ -67,6 +68,15 @@ def _report(s: Shadow, earlier: Any, pc: int, thread: int, cell: int) -> None:
         race, state.races = s.races[index], max(state.races, index + 1)
         race.first_pc, race.first_thread = earlier.pc, earlier.thread
         race.second_pc, race.second_thread, race.place = pc, thread, cell * state.granule
+
+
+@inlined
+def _adopt_tickets(s: Shadow, cell: int, thread: int) -> None:
+    """A thread comes after the atomics that its own has read, so they count as its own."""
+    index = s.lists[cell, _DEVICE_WRITE]
+    if index and s.accesses[index].thread == thread:
+        while index and s.code[s.accesses[index].pc].code != Code.STORE:
+            s.accesses[index].thread, index = thread, s.accesses[index].next
 
 
 @inlined
@@ -155,6 +165,10 @@ def _executed(s: Shadow, h: History, entry: Any, first: int) -> None:
         cell = at // state.granule
         if not s.is_watched[cell]:
             continue
+        # Without a release on the counter a thread is last by luck, and the race is reported.
+        if writes and not ins.scope and s.carried[cell, Scope.DEVICE.value]:
+            for each in range(cell, (at + ins.bits // 8) // state.granule):
+                _adopt_tickets(s, each, thread)
         if ins.scope or writes:
             _communicate(h, s.carried[cell], ins, writes, resident, thread)
         # Only one block can see shared memory, so any scope is wide enough for it.
