@@ -4,10 +4,13 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
+  - beautifulsoup4>=4.12
   - ipywidgets>=8.1
   - jupyterlab>=4.2
+  - latex2mathml>=3.77
   - matplotlib-base>=3.10
   - ml_dtypes>=0.5
+  - nbconvert-core>=7.16
   - numba>=0.65
   - numpy>=2.3
   - pillow>=10

@@ -133,6 +133,12 @@ def test_it_was_saved_after_one_clean_run(path):
         assert output.get("name") != "stderr"
 
 
+def test_nbval_ignores_only_the_order_that_fastmath_picks_for_this_processor():
+    code = [cell for path in NOTEBOOKS for cell in cells(path, "code")]
+    [ignored] = [cell.source for cell in code if "NBVAL" in cell.source or "tags" in cell.metadata]
+    assert "fastmath=True" in ignored
+
+
 @each_of(NOTEBOOKS)
 def test_its_pictures_show_with_no_kernel(path):
     shown = 0
@@ -157,8 +163,9 @@ def test_it_is_small_and_holds_no_path_of_the_machine_that_ran_it(path):
     assert re.findall(local, text) == []
 
 
-def test_the_nbval_page_catches_a_change_of_one_ulp(tmp_path):
+def test_the_nbval_page_catches_a_change_of_one_ulp(tmp_path, monkeypatch):
     pytest.importorskip("nbval")
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     page = (ROOT / "docs/nbval.md").read_text("utf-8")
     source = re.sub(r"(?m)^   ", "", re.search(r"```py\n(.*?)   ```", page, re.DOTALL)[1])
     command = shlex.split(re.search(r"python (-m pytest .*)", page)[1])

@@ -3,7 +3,6 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-import nbformat
 import pytest
 
 from tests.servers import running_lab
@@ -42,16 +41,3 @@ def test_the_lab_serves_the_notebooks_on_loopback_behind_a_token(server):
         fetch(address)
     with fetch(f"{server['url']}lab?token={server['token']}") as answer:
         assert b'"can_install": false' in answer.read()  # So it asks no registry.
-
-
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_saved_notebook_was_run_and_shows_its_pictures_with_no_kernel(path):
-    """nbval passes a cell that was never run, and ignores pictures."""
-    notebook = nbformat.read(path, as_version=4)
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert not any("NBVAL" in cell.source or cell.metadata.get("tags") for cell in cells)
-    shown = [output.data for cell in cells for output in cell.outputs if "data" in output]
-    assert {kind for data in shown for kind in data} == {"image/png", "text/plain"}
-    assert "widgets" not in notebook.metadata
-    assert path.stat().st_size < 1_000_000

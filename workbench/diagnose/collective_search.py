@@ -157,10 +157,9 @@ def _chance(match: Collective | FittedRing, ranks: list[Array], reduced: Array) 
 def _verdict(ranks: list[Array], reduced: Array) -> str:
     """By the elements that are furthest off, for their size."""
     with np.errstate(all="ignore"):
-        total, size = (
-            sum(f(convert(rank, FLOAT64)) for rank in ranks) for f in (np.positive, np.abs)
-        )
-        wide = convert(reduced, FLOAT64)
+        wide, zeros = convert(reduced, FLOAT64), np.zeros(reduced.size)
+        total = sum((convert(rank, FLOAT64) for rank in ranks), zeros)
+        size = sum((np.abs(convert(rank, FLOAT64)) for rank in ranks), zeros)
         # NaNs and infinities are ranked apart, or they would crowd out every other suspect.
         is_finite = np.isfinite(wide)
         strangest = np.flatnonzero(~is_finite)[np.argsort(size[~is_finite])[:_SUSPECTS]]

@@ -126,12 +126,12 @@ def _paint_graph(
     _paint_edges(sheet, report, shown, at)
     if race and race.first is not race.second:
         sheet.arcs([(at[race.first.number], at[race.second.number])], RED, 1.6, rise=0.26)
-    x, y = np.reshape(list(at.values()), (-1, 2)).T
+    x, y = np.reshape([at[number] for number in levels], (-1, 2)).T
     fills = [colours[each.number] if each.writes else tint(PAPER, 1)[0] for each in shown]
     size = 20 if len(shown) <= 12 else 14
     sheet.dots(x, y, size, fills, INK)
     longest = max(len(str(number)) for number in [0, *at])
-    sheet.labels(x, y, list(map(str, at)), min(size / 2, 1.35 * size / longest))
+    sheet.labels(x, y, list(map(str, levels)), min(size / 2, 1.35 * size / longest))
 
 
 def _bands(changes: Array) -> Array:
