@@ -25,14 +25,14 @@ def assert_exact(x):
 @pytest.mark.parametrize("seed", range(12))
 def test_blocks_whose_range_keeps_changing(dtype, seed):
     generator, info = np.random.default_rng(seed), ml_dtypes.finfo(dtype)
-    streams = []
+    blocks = []
     for _ in range(8):
         width = int(generator.choice([1, 20, 27, 28, 50, 51, 52, 100, 300, 600, 2200]))
         top = int(generator.integers(info.minexp - 10, info.maxexp))
-        exponents = top - generator.integers(0, width, (4, 512))
-        block = np.ldexp(generator.uniform(-1, 1, (4, 512)), exponents)
-        streams += [block * (generator.random((4, 512)) < generator.choice([0, 0.1, 1, 1]))] * 2
-    assert_exact(np.concatenate(streams, axis=1).astype(dtype).ravel()[: -seed or None])
+        exponents = top - generator.integers(0, width, 2048)
+        block = np.ldexp(generator.uniform(-1, 1, 2048), exponents)
+        blocks += [block * (generator.random(2048) < generator.choice([0, 0.1, 1, 1]))] * 2
+    assert_exact(np.concatenate(blocks).astype(dtype)[: -seed or None])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

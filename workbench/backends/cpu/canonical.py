@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.cpu import kernels
-from workbench.backends.cpu.layout import Block, Rows, direct_block_size
+from workbench.backends.cpu.layout import UNPLANNED, Block, Rows, direct_block_size
 from workbench.backends.cpu.threads import run_all, thread_count
 from workbench.backends.cpu.vectors import Arithmetic, any_array, readable_format
 from workbench.numerics.formats import FLOAT32, Array, Format
@@ -15,7 +15,7 @@ from workbench.numerics.jit import specialise
 from workbench.numerics.operations import ACCUMULATING, BITWISE, Op
 from workbench.numerics.rounding import convert
 from workbench.orders.combiners import Values
-from workbench.orders.recipes import CANONICAL, TILE
+from workbench.orders.recipes import CANONICAL
 
 
 class _Reducer:
@@ -70,8 +70,7 @@ def reduce(
     is_readable = reducer.has_kernel and x.dtype == y.dtype == reducer.source.dtype
     is_flat = axes is None and x.flags.c_contiguous and y.flags.c_contiguous
     threads = thread_count(workers, x.size)
-    if is_flat and is_readable and threads == 1 and x.size <= kernels.MAX_TILES * TILE:
-        # Planning would take longer than a small sum, and a quarter as long as a big one.
+    if is_flat and is_readable and threads == 1 and x.size <= UNPLANNED:
         total = np.empty(1, reducer.accumulator.dtype)
         reducer.rows([x.reshape(1, -1), y.reshape(1, -1)], total)
         return convert(total.reshape(()), accumulator)

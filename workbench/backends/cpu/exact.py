@@ -8,8 +8,8 @@ import numba
 import numpy as np
 
 from workbench.backends.cpu.exact_kernel import LIMBS, sum_rows
-from workbench.backends.cpu.layout import Block, Rows, direct_block_size
-from workbench.backends.cpu.threads import THREADED_FROM, run_all, thread_count
+from workbench.backends.cpu.layout import UNPLANNED, Block, Rows, direct_block_size
+from workbench.backends.cpu.threads import run_all, thread_count
 from workbench.backends.cpu.vectors import Arithmetic, any_array, readable_format
 from workbench.numerics.exact import ExactTotal
 from workbench.numerics.formats import FLOAT32, FLOAT64, Array, Format
@@ -97,8 +97,8 @@ def exact_total(x: Array, workers: int | None) -> ExactTotal:
 def exact_sum(x: Array, axes: tuple[int, ...] | None, target: Format, workers: int | None) -> Array:
     """The true sums of an array that is not empty, each rounded once to the target format."""
     source = readable_format(Format.of(x.dtype), FLOAT64)
-    if axes is None and x.size < THREADED_FROM and x.flags.c_contiguous and x.dtype == source.dtype:
-        # A small call is all overhead, so it skips the planning.
+    is_flat = axes is None and x.flags.c_contiguous and x.dtype == source.dtype
+    if is_flat and x.size <= UNPLANNED and thread_count(workers, x.size) == 1:
         out = np.empty(1)
         _kernel(source)(None, x.reshape(1, -1), Grid.of(target), out, _NO_STATES)
         total = out.item()

@@ -35,7 +35,6 @@ from workbench.numerics.rounding import Grid
 LIMBS = 70  # 2098 bits of float64 range, and room for carries. What was `Seen` follows them.
 
 _SLICE = 51
-_STREAMS = 4
 _LANES = 8
 _BLOCK = 2048  # Times 2**51 still fits an int64.
 _BLOCK_BYTES = 8 * _BLOCK
@@ -87,9 +86,7 @@ def _multiples(patterns: Vector, rounder: Vector, count: int) -> int:
 
 
 @helper
-def _scan(
-    how: Arithmetic, address: int, gap: int, length: int, quantum: int
-) -> tuple[int, int, Any, Any]:
+def _scan(how: Arithmetic, address: int, count: int, quantum: int) -> tuple[int, int, Any, Any]:
     """Total the slice at `quantum`, and for float64 the one below, in the hope that they suffice.
 
     Also returns the exponent fields of the largest and the smallest value but zero, which tell.
@@ -98,18 +95,15 @@ def _scan(
     upper = lower = splat(0, _LANES)
     largest = load_magnitudes(how, address, _LANES)
     smallest = decrement(largest)  # Zero wraps round to the top, and so out of the way.
-    for offset in range(0, length * how.source_size, _LANES * how.source_size):
-        for stream in range(_STREAMS):
-            at = address + stream * gap + offset
-            magnitudes = load_magnitudes(how, at, _LANES)
-            largest = rough_extreme("max", largest, magnitudes)
-            smallest = rough_extreme("min", smallest, decrement(magnitudes))
-            values = load(how, at, _LANES)
-            rounded = values + upper_rounder
-            upper = upper + view(rounded, "int64")
-            if how.source_size == 8:
-                lower = lower + view(values - (rounded - upper_rounder) + lower_rounder, "int64")
-    count = _STREAMS * length
+    for at in range(address, address + count * how.source_size, _LANES * how.source_size):
+        magnitudes = load_magnitudes(how, at, _LANES)
+        largest = rough_extreme("max", largest, magnitudes)
+        smallest = rough_extreme("min", smallest, decrement(magnitudes))
+        values = load(how, at, _LANES)
+        rounded = values + upper_rounder
+        upper = upper + view(rounded, "int64")
+        if how.source_size == 8:
+            lower = lower + view(values - (rounded - upper_rounder) + lower_rounder, "int64")
     return (
         _multiples(upper, upper_rounder, count),
         _multiples(lower, lower_rounder, count),
@@ -120,15 +114,12 @@ def _scan(
 
 @helper
 def _add_slices(
-    how: Arithmetic, address: int, gap: int, length: int, lowest: int, slices: int, limbs: Array
+    how: Arithmetic, address: int, count: int, lowest: int, slices: int, limbs: Array
 ) -> None:
     """Peel off one slice after another, from the top down, while the block is in the cache."""
     residues = scratch(_BLOCK_BYTES)
-    for stream in range(_STREAMS):
-        for index in range(0, length, _LANES):
-            values = load(how, address + stream * gap + index * how.source_size, _LANES)
-            store(residues + 8 * (stream * length + index), values)
-    count = _STREAMS * length
+    for index in range(0, count, _LANES):
+        store(residues + 8 * index, load(how, address + index * how.source_size, _LANES))
     for quantum in range(lowest + (slices - 1) * _SLICE, lowest - 1, -_SLICE):
         rounder, patterns = _rounder(quantum), splat(0, _LANES)
         for at in range(residues, residues + 8 * count, 8 * _LANES):
@@ -145,11 +136,10 @@ def _add_row(how: Arithmetic, address: int, count: int, quantum: int, limbs: Arr
     special = (1 << (8 * how.source_size - 1 - how.fraction_bits)) - 1
     bias = special >> 1
     below = _SLICE if how.source_size == 8 else 0
-    share = count // (_STREAMS * _LANES) * _LANES
-    gap = share * how.source_size
-    for first in range(0, share, _BLOCK // _STREAMS):
-        at, length = address + first * how.source_size, min(_BLOCK // _STREAMS, share - first)
-        upper, lower, largest, smallest = _scan(how, at, gap, length, quantum)
+    whole = count - count % _LANES
+    for first in range(0, whole, _BLOCK):
+        at, length = address + first * how.source_size, min(_BLOCK, whole - first)
+        upper, lower, largest, smallest = _scan(how, at, length, quantum)
         # Every value is below 2**top, and a multiple of 2**lowest.
         top, lowest = largest + 1 - bias, max(smallest, 1) - bias - how.fraction_bits
         slices = (top - lowest + _SLICE - 1) // _SLICE
@@ -158,17 +148,16 @@ def _add_row(how: Arithmetic, address: int, count: int, quantum: int, limbs: Arr
             continue
         too_high = largest == special or lowest + slices * _SLICE > _HIGHEST
         if all_zero or too_high or slices > _MAX_SLICES:
-            for stream in range(_STREAMS):
-                _add_one_by_one(how, at + stream * gap, length, limbs)
+            _add_one_by_one(how, at, length, limbs)
             continue
         limbs[LIMBS] |= _NOT_MINUS_ZERO
         if top <= quantum + _SLICE and quantum - below <= lowest:
             _deposit(limbs, upper, quantum)
             _deposit(limbs, lower if below else 0, quantum - below)
         else:
-            _add_slices(how, at, gap, length, lowest, slices, limbs)
+            _add_slices(how, at, length, lowest, slices, limbs)
             quantum = max(top + 1 - _SLICE, UNIT_EXPONENT + _SLICE)
-    _add_one_by_one(how, address + _STREAMS * gap, count - _STREAMS * share, limbs)
+    _add_one_by_one(how, address + whole * how.source_size, count - whole, limbs)
     return quantum
 
 

@@ -1,10 +1,11 @@
 """The canonical order and the rank fold, in explicit vectors.
 
-One core reads four distant streams of memory faster than it reads one, so every loop here has four
-going at a time.
+Each load in a loop steps through memory a line or two at a time. Processors learn such strides and
+read ahead; with wider steps, or with software prefetching, some take twice as long.
 """
 
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
 from workbench.backends.cpu.vectors import (
     Arithmetic,
@@ -15,7 +16,7 @@ from workbench.backends.cpu.vectors import (
     identity,
     load,
     load_partial,
-    prefetch,
+    roll,
     scratch,
     settle,
     splat,
@@ -25,19 +26,17 @@ from workbench.numerics.formats import Array
 from workbench.numerics.jit import helper
 from workbench.orders.recipes import COLUMNS, TILE
 
-Place = tuple[int, int, int]  # The addresses of a tile of x and of y, and its number.
-
-STREAMS = 4
-AHEAD = 2048  # Bytes. Some processors' own prefetchers lose track of four streams.
-MANY_LANES = 64
+RUNS_IN_A_PASS = 8
+ROLLED_LANES = 32
 LANES = 16
 FEW_LANES = 8
 SHORT_ROW = 16  # Up to here, single values beat a mostly empty vector.
 STRIP_BYTES = 16384  # Running totals for neighbouring outputs, which should stay in the L1 cache.
-MAX_TILES = 4096  # In one call of `reduce_rows`, unless each row is a single tile.
+MAX_TILES = 4096  # In one row of `reduce_rows`.
 
-_LINE_BYTES = COLUMNS * 8
-_COLUMNS_BYTES = STREAMS * _LINE_BYTES
+# The widest accumulator whose columns fit in the registers. Wider ones are quicker in memory.
+_WIDEST_ROLLED = 8 if "+avx512f" in get_host_cpu_features() else 4
+_COLUMNS_BYTES = COLUMNS * 8
 _TOTALS_BYTES = MAX_TILES * 8
 
 
@@ -45,12 +44,6 @@ _TOTALS_BYTES = MAX_TILES * 8
 def _terms(how: Arithmetic, left: int, right: int, width: int) -> Vector:
     values: Vector = load(how, left, width)
     return values * load(how, right, width) if how.multiplies else values
-
-
-@helper
-def _ask_ahead(how: Arithmetic, address: int, width: int) -> None:
-    for line in range(0, width * how.source_size, 64):
-        prefetch(address + AHEAD + line)
 
 
 @helper
@@ -88,97 +81,62 @@ def _pair_runs(how: Arithmetic, runs: int, count: int, length: int) -> None:
 
 
 @helper
-def _place(how: Arithmetic, x: Array, y: Array, first: int, tiles: int, job: int) -> Place:
-    row = job // tiles
-    tile = first + job - row * tiles
-    offset = tile * TILE * how.source_size
-    return (
-        address_of(x) + row * x.strides[0] + offset,
-        address_of(y) + row * y.strides[0] + offset,
-        row * ((x.shape[1] + TILE - 1) // TILE) + tile,
-    )
-
-
-@helper
 def _add_to_columns(
-    how: Arithmetic, columns: int, places: tuple[Place, ...], start: int, stop: int, width: int
+    how: Arithmetic, columns: int, left: int, right: int, start: int, stop: int, width: int
 ) -> None:
     for index in range(start, stop, width):
-        at = index * how.source_size
-        for stream in range(STREAMS):
-            column = columns + stream * _LINE_BYTES + (index & (COLUMNS - 1)) * how.size
-            _ask_ahead(how, places[stream][0] + at, width)
-            terms = _terms(how, places[stream][0] + at, places[stream][1] + at, width)
-            store(column, combine(how, load_partial(how, column, width), terms))
+        at, column = index * how.source_size, columns + (index & (COLUMNS - 1)) * how.size
+        terms = _terms(how, left + at, right + at, width)
+        store(column, combine(how, load_partial(how, column, width), terms))
 
 
 @helper
-def _total_tiles(
-    how: Arithmetic, x: Array, y: Array, totals: int, first: int, tiles: int, length: int
-) -> None:
-    """Total tiles `first` to `first + tiles` of every row. Each holds `length` elements."""
-    columns = scratch(_COLUMNS_BYTES)
-    jobs = x.shape[0] * tiles
-    gap = (jobs + STREAMS - 1) // STREAMS
-    for job in range(gap):
-        # A stream with no tile left repeats the last one, so that the loops below can be unrolled.
-        places = (
-            _place(how, x, y, first, tiles, job),
-            _place(how, x, y, first, tiles, min(job + gap, jobs - 1)),
-            _place(how, x, y, first, tiles, min(job + 2 * gap, jobs - 1)),
-            _place(how, x, y, first, tiles, min(job + 3 * gap, jobs - 1)),
-        )
-        for stream in range(STREAMS):
-            store(columns + stream * _LINE_BYTES, identity(how, COLUMNS))
-        whole = length - length % LANES
-        _add_to_columns(how, columns, places, 0, whole, LANES)
-        _add_to_columns(how, columns, places, whole, length, 1)
-        for stream in range(STREAMS):
-            total = halve(how, load_partial(how, columns + stream * _LINE_BYTES, COLUMNS))
-            store(totals + places[stream][2] * how.size, settle(total))
+def _total_tile(how: Arithmetic, left: int, right: int, length: int, total: int) -> None:
+    rolled = length - length % COLUMNS if how.size <= _WIDEST_ROLLED else 0
+    running = identity(how, COLUMNS)
+    for at in range(0, rolled * how.source_size, ROLLED_LANES * how.source_size):
+        running = roll(how, running, _terms(how, left + at, right + at, ROLLED_LANES))
+    columns, whole = scratch(_COLUMNS_BYTES), length - length % LANES
+    store(columns, running)
+    _add_to_columns(how, columns, left, right, rolled, whole, LANES)
+    _add_to_columns(how, columns, left, right, whole, length, 1)
+    store(total, halve(how, load_partial(how, columns, COLUMNS)))
 
 
 def reduce_rows(how: Arithmetic, x: Array, y: Array, out: Array) -> None:
     """Reduce each contiguous row of `x`, or of `x * y`, into the contiguous `out`."""
     rows, length = x.shape
     tiles = (length + TILE - 1) // TILE
+    if tiles > MAX_TILES:
+        raise ValueError("the block has too many tiles")
     totals = scratch(_TOTALS_BYTES)
-    if length <= SHORT_ROW:
-        for row in range(rows):
-            left, right = address_of(x) + row * x.strides[0], address_of(y) + row * y.strides[0]
+    for row in range(rows):
+        left, right = address_of(x) + row * x.strides[0], address_of(y) + row * y.strides[0]
+        if length <= SHORT_ROW:
             for index in range(length):
                 at = index * how.source_size
                 term = _terms(how, left + at, right + at, 1)
                 store(totals + index * how.size, combine(how, identity(how, 1), term))
             _halve_runs(how, totals, length, 1)
-            store(address_of(out) + row * how.size, settle(load_partial(how, totals, 1)))
-        return
-    if tiles == 1:
-        totals = address_of(out)
-    elif rows * tiles > MAX_TILES:
-        raise ValueError("the block has too many tiles")
-    whole, rest = divmod(length, TILE)
-    for first, count, size in ((0, whole, TILE), (whole, tiles - whole, rest)):
-        _total_tiles(how, x, y, totals, first, count, size)
-    if tiles > 1:
-        for row in range(rows):
-            first = totals + row * tiles * how.size
-            _pair_runs(how, first, tiles, 1)
-            store(address_of(out) + row * how.size, settle(load_partial(how, first, 1)))
+        else:
+            for tile in range(tiles):
+                at, count = tile * TILE * how.source_size, min(TILE, length - tile * TILE)
+                _total_tile(how, left + at, right + at, count, totals + tile * how.size)
+            _pair_runs(how, totals, tiles, 1)
+        store(address_of(out) + row * how.size, settle(load_partial(how, totals, 1)))
 
 
 @helper
 def _fold_range(
     how: Arithmetic, target: int, sources: Array, offset: int, start: int, stop: int, width: int
 ) -> None:
-    for first in range(0, len(sources), STREAMS):
-        last = min(first + STREAMS, len(sources))
+    for first in range(0, len(sources), RUNS_IN_A_PASS):
+        last = min(first + RUNS_IN_A_PASS, len(sources))
         for index in range(start, stop, width):
             at = target + index * how.size
             total = load_partial(how, at, width) if first else identity(how, width)
             for source in range(first, last):
                 address = sources[source] + offset + index * how.source_size
-                _ask_ahead(how, address, width)
                 total = combine(how, total, load(how, address, width))
             store(at, total)
 
@@ -186,9 +144,8 @@ def _fold_range(
 @helper
 def _fold_runs(how: Arithmetic, target: int, sources: Array, offset: int, length: int) -> None:
     """Fold the runs at `offset` from each source address, first to last, element by element."""
-    wide, whole = length - length % MANY_LANES, length - length % LANES
-    _fold_range(how, target, sources, offset, 0, wide, MANY_LANES)
-    _fold_range(how, target, sources, offset, wide, whole, LANES)
+    whole = length - length % LANES
+    _fold_range(how, target, sources, offset, 0, whole, LANES)
     _fold_range(how, target, sources, offset, whole, length, 1)
 
 

@@ -13,6 +13,9 @@ from workbench.numerics.rounding import convert
 from workbench.orders.recipes import TILE
 
 DIRECT_BLOCK = 1 << 22  # Elements that a kernel reads in place: a millisecond between interrupts.
+# One thread reads this many contiguous elements in a single call. Planning would take longer than a
+# small sum, and a quarter as long as a big one, which pushes the interpreter out of the cache.
+UNPLANNED = 1 << 24
 COPIED_BLOCK = 1 << 17  # Elements that are copied first: they should stay in the cache.
 
 _SQUARE = 32

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from workbench.backends.cpu import kernels
-from workbench.backends.cpu.layout import COPIED_BLOCK, direct_block_size, flat_piece
+from workbench.backends.cpu.layout import COPIED_BLOCK, UNPLANNED, direct_block_size, flat_piece
 from workbench.backends.cpu.threads import run_all, thread_count
 from workbench.backends.cpu.vectors import Arithmetic, any_array, readable_format
 from workbench.numerics.formats import Array, Format
@@ -34,7 +34,8 @@ def fold_ranks(ranks: list[Array], scale: Array, out: Array, workers: int | None
     has_kernel = accumulator.size >= 4  # No processor instruction rounds as the narrow formats do.
     is_readable = all(rank.flags.c_contiguous and rank.dtype == source.dtype for rank in ranks)
     is_direct = has_kernel and is_readable and result is accumulator
-    size = direct_block_size(out.size * len(ranks), threads) if is_direct else 4 * COPIED_BLOCK
+    direct = UNPLANNED if threads == 1 else direct_block_size(out.size * len(ranks), threads)
+    size = direct if is_direct else 4 * COPIED_BLOCK
     span = max(size // len(ranks), 1 << 16 if is_direct else 1 << 12) // 64 * 64
 
     def fold(start: int) -> None:

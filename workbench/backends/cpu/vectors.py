@@ -222,19 +222,6 @@ def load_magnitudes(_typing: Any, how: Any, address: Any, width: Any) -> Any:
 
 
 @_primitive
-def prefetch(_typing: Any, address: Any) -> Any:
-    """Ask for a cache line. Any address will do, since this cannot fault."""
-
-    def emit(builder: Any, address: Any) -> None:
-        pointer, word = builder.inttoptr(address, ir.IntType(8).as_pointer()), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [pointer, word(0), word(3), word(1)])  # To read, as data.
-
-    return _emits(types.none(address), emit)
-
-
-@_primitive
 def store(_typing: Any, address: Any, vector: Any) -> Any:
     def emit(builder: Any, address: Any, value: Any) -> None:
         builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
@@ -247,6 +234,20 @@ def combine(_typing: Any, how: Any, kept: Any, new: Any) -> Any:
     """Lane by lane. `how` is an Arithmetic or the name of an operation."""
     op = _op_of(how)
     return _emits(kept(how, kept, new), lambda b, _how, *pair: _combine(b, op, kept, *pair))
+
+
+@_primitive
+def roll(_typing: Any, how: Any, kept: Any, new: Any) -> Any:
+    """Combine a narrower vector into the first lanes, and move those to the end."""
+
+    def emit(builder: Any, _how: Any, running: Any, terms: Any) -> Any:
+        first = _combine(builder, how.op, new, _lanes(builder, running, range(new.width)), terms)
+        padded = _lanes(builder, first, [lane % new.width for lane in range(kept.width)])
+        moved = list(range(new.width, kept.width + new.width))
+        mask = ir.Constant(ir.VectorType(_WORD, kept.width), moved)
+        return builder.shuffle_vector(running, padded, mask)
+
+    return _emits(kept(how, kept, new), emit)
 
 
 @_primitive
