@@ -23,13 +23,8 @@ ptx: .venv/installed
 	$(BIN)/python scripts/build_ptx.py
 
 benchmark: .venv/installed-benchmark
-	$(BIN)/python -m benchmarks.cpu
-	$(BIN)/python -m benchmarks.explorers
-	$(BIN)/python -m benchmarks.emulator
-	$(BIN)/python -m benchmarks.tokens
-	$(BIN)/python -m benchmarks.diagnosis
-	$(BIN)/python -m benchmarks.distributed
-	$(BIN)/python -m benchmarks.strain
+	missed=0; for each in cpu explorers emulator tokens diagnosis distributed strain; do \
+		$(BIN)/python -m benchmarks.$$each || missed=1; echo; done; exit $$missed
 
 # Dependency groups need pip 25.1.
 .venv/installed: pyproject.toml
