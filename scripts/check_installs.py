@@ -6,6 +6,7 @@ Name some of wheel, git, conda and transformers, or none for all. The Python tha
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,8 @@ run = wb.run_kernel("last_block", np.float32([2**24, 1, 1, -2**24]))
 assert (run.result, str(run.order), run.races) == (1, "((0+2)+(1+3))", [])
 print("NumPy", np.__version__, "with", wb.__file__)
 """
-MODEL = "import importlib.util, transformers; assert not importlib.util.find_spec('kernels')"
+# transformers has a package named `kernels`, which ours must not shadow.
+MODEL = "import workbench, transformers; from kernels import get_kernel; transformers.GPT2Config()"
 # Otherwise root could write to a read-only install.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 
@@ -44,7 +46,7 @@ def install(way: str, folder: Path) -> Path:
         run(sys.executable, "-m", "venv", place)
     if way == "wheel":
         run(*pip, "wheel", "--no-deps", "-w", folder, clone)
-        run(*pip, "install", *folder.glob("*.whl"))
+        run(*pip, "install", *folder.glob("*.whl"), "nbval")
     elif way != "conda":
         run(*pip, "install", f"git+{clone.as_uri()}", *["transformers"] * (way == "transformers"))
     if way == "transformers":
@@ -65,8 +67,8 @@ def read_only(folder: Path) -> Iterator[None]:
 
 
 def served_lessons(workbench: Path, home: Path) -> list[str]:
-    command = [*UNPRIVILEGED, str(workbench), "lab", "--no-browser", "--port=0", "--log-level=50"]
-    with subprocess.Popen(command, cwd=home) as server:
+    command = [*UNPRIVILEGED, str(workbench), "lab", "--no-browser", "--port=0"]
+    with subprocess.Popen([*command, "--", "--log-level=50"], cwd=home) as server:
         try:
             while not list(home.rglob("jpserver-*-open.html")):
                 assert server.poll() is None, "workbench lab stopped"
@@ -79,16 +81,36 @@ def served_lessons(workbench: Path, home: Path) -> list[str]:
             server.terminate()
 
 
+def run_lessons_without_extras(tools: Path, lessons: Path) -> None:
+    """Each gives its saved output, or stops at the line that names its extra."""
+    ready = []
+    for lesson in sorted(lessons.glob("*.ipynb")):
+        if extra := re.search(r'wb\.needs\(\\"(\w+)', lesson.read_text("utf-8")):
+            command: list[str | Path] = [tools / "python", tools / "jupyter-execute", lesson]
+            stopped = subprocess.run(command, capture_output=True, text=True)
+            last_line = stopped.stderr.strip().splitlines()[-1]
+            assert stopped.returncode, f"{lesson.name} ran without its extra"
+            assert f"[{extra[1]}]" in last_line, stopped.stderr
+            print(f"{lesson.name}: {last_line}")
+        else:
+            ready.append(lesson)
+    run(
+        *UNPRIVILEGED, tools / "pytest", "-q", "--nbval", "--nbval-current-env", *ready, cwd=lessons
+    )
+
+
 def check(way: str, folder: Path) -> None:
     tools, usual = install(way, folder), dict(os.environ)
     (home := folder / "home").mkdir()
     os.environ["HOME"] = str(home)
     with read_only(tools.parent):
         run(*UNPRIVILEGED, tools / "python", "-c", KERNEL, cwd=home)
-        run(*UNPRIVILEGED, tools / "workbench", "compare", SAMPLE, cwd=home)
+        run(*UNPRIVILEGED, tools / "workbench", "compare", SAMPLE, "--name=norm.weight", cwd=home)
         run(*UNPRIVILEGED, tools / "workbench", "export", cwd=home)
         lessons = {each.name for each in ROOT.glob("notebooks/*.ipynb")}
         assert lessons <= set(served_lessons(tools / "workbench", home))
+        if way == "wheel":
+            run_lessons_without_extras(tools, home / "workbench-notebooks")
     os.environ.update(usual)
 
 
