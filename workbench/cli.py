@@ -11,9 +11,9 @@ from tqdm import tqdm
 
 from workbench import __version__, lab
 from workbench.diagnose.differences import Diff, diff_values, opened
-from workbench.diagnose.tables import printable
 from workbench.diagnose.tensor_sums import compare_each, report
 from workbench.files import load, load_all
+from workbench.words import printable
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,7 +11,6 @@ import numpy as np
 from workbench import orders
 from workbench.backends import cpu
 from workbench.diagnose.bounds import error_bound
-from workbench.diagnose.tables import layout
 from workbench.numerics.bits import hex_of, short_decimal, ulps
 from workbench.numerics.exact import ExactTotal
 from workbench.numerics.float_mode import ieee_mode
@@ -21,6 +20,7 @@ from workbench.numerics.operations import Op, working_formats
 from workbench.numerics.rounding import convert, round_fraction, settle_nans
 from workbench.orders import recipes
 from workbench.orders.combiners import Values
+from workbench.words import layout
 
 RANDOM_UP_TO: Final = 1 << 20  # A random order has no shorter description than its tree.
 GRID_LAUNCH: Final = (128, 256)

@@ -9,7 +9,6 @@ from typing import Any, Final
 
 import numpy as np
 
-from workbench.diagnose.tables import layout, printable
 from workbench.files import load_all
 from workbench.files.loading import is_unnamed
 from workbench.numerics.bits import patterns_of, ulps, with_bits
@@ -26,7 +25,7 @@ from workbench.numerics.nested import (
     is_plain,
     parts_of,
 )
-from workbench.words import counted
+from workbench.words import counted, layout, printable
 
 MAP_SHAPE: Final = (32, 128)
 _BATCH: Final = 1 << 18

@@ -8,10 +8,10 @@ from typing import Any
 from tqdm import tqdm
 
 from workbench.diagnose.comparison import Comparison, compare, signed
-from workbench.diagnose.tables import layout, printable
 from workbench.files.binary import UnreadableTypeError
 from workbench.numerics.bits import hex_of
 from workbench.numerics.formats import FORMATS, Array
+from workbench.words import layout, printable
 
 _TABLES_UP_TO = 4  # More tensors than this get one line each.
 _SUMMARY_ORDERS = ("left_fold", "numpy_sum", "canonical", "sharded_8")

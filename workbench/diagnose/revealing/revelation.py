@@ -10,14 +10,13 @@ import numpy as np
 from workbench.diagnose.revealing import stored
 from workbench.diagnose.revealing.model import Model
 from workbench.diagnose.revealing.probes import WIDTHS
-from workbench.diagnose.tables import printable
 from workbench.numerics.float_mode import ieee_mode
 from workbench.numerics.formats import Format
 from workbench.numerics.inputs import as_array
 from workbench.numerics.rounding import convert
 from workbench.orders import Order
 from workbench.orders.difference import first_unshared
-from workbench.words import counted
+from workbench.words import counted, printable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
