@@ -127,3 +127,14 @@ def test_the_strip_of_leaves_shows_a_stride_in_a_large_tree():
 def test_what_has_no_picture_is_refused():
     with pytest.raises(TypeError, match="no picture of a list; pass one of Bits, Order"):
         wb.views.draw([1])
+
+
+def test_a_load_is_the_hollow_node_wherever_its_depth_puts_it():
+    program = wb.tokens.Program()
+    tiles = program.tensor("out", (1, 8)).tiles(1, 4)
+    program.load(tiles[0, 0], after=program.store(tiles[0, 0], 1))
+    program.store(tiles[0, 1], 2)  # Written last, but drawn in the first row.
+    drawn = wb.views.draw(program.check()).axes[0].collections
+    nodes = next(each for each in drawn if len(each.get_offsets()) == len(each.get_fc()) == 3)
+    depths, is_hollow = nodes.get_offsets()[:, 1], (nodes.get_fc() == 1).all(axis=1)
+    assert depths[is_hollow].tolist() == [depths.max()]

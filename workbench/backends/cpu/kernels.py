@@ -5,7 +5,7 @@ read ahead; with wider steps, or with software prefetching, some take twice as l
 """
 
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
+from numba.core import codegen, config
 
 from workbench.backends.cpu.vectors import (
     Arithmetic,
@@ -35,7 +35,7 @@ STRIP_BYTES = 16384  # Running totals for neighbouring outputs, which should sta
 MAX_TILES = 4096  # In one row of `reduce_rows`.
 
 # The widest accumulator whose columns fit in the registers. Wider ones are quicker in memory.
-_WIDEST_ROLLED = 8 if "+avx512f" in get_host_cpu_features() else 4
+_WIDEST_ROLLED = 8 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 4
 _COLUMNS_BYTES = COLUMNS * 8
 _TOTALS_BYTES = MAX_TILES * 8
 
