@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.servers import running_lab
 from workbench import extras
 from workbench.backends import cuda
 
@@ -46,6 +47,12 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not cuda.is_available():
         pytest.skip("needs an NVIDIA GPU, its driver and the cuda extra")
+
+
+@pytest.fixture
+def server(tmp_path):
+    with running_lab(tmp_path) as record:
+        yield record
 
 
 @pytest.fixture(params=["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])

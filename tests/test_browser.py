@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import nbformat
 import pytest
 
-from tests.servers import PATIENCE, running_lab
+from tests.servers import PATIENCE
 from workbench.cli import main
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -64,12 +64,6 @@ def page():
         with page.expect_console_message(lambda said: said.text == "planted"):
             page.evaluate("console.error('planted')")
         assert faults == ["planted"]
-
-
-@pytest.fixture
-def server(tmp_path):
-    with running_lab(tmp_path) as record:
-        yield record
 
 
 def assert_redraws(explorer, move):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import running_lab
 from workbench import lab
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
@@ -23,12 +22,6 @@ def test_copies_are_made_once_and_edits_are_kept(tmp_path):
     assert (folder / NOTEBOOKS[1].name).read_bytes() == NOTEBOOKS[1].read_bytes()
     with pytest.raises(ValueError, match="is a file"):
         lab.notebook_folder(str(folder / NOTEBOOKS[0].name))
-
-
-@pytest.fixture
-def server(tmp_path):
-    with running_lab(tmp_path) as record:
-        yield record
 
 
 def test_the_lab_serves_the_notebooks_on_loopback_behind_a_token(server):

@@ -226,7 +226,7 @@ def run_twice_if_asked(reduction: Function) -> Function:
     @functools.wraps(reduction)
     def checked(*arguments: Any, **keywords: Any) -> Any:
         result = reduction(*arguments, **keywords)
-        if (_scoped.get() or _process).config.verify_determinism:
+        if current_config().verify_determinism:
             require_same(result, reduction(*arguments, **keywords), reduction.__name__)
         return result
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Iterator
 from typing import Any, Final
 
 import numpy as np
@@ -75,18 +74,10 @@ def _totals(chunk: Any, axis: tuple[int, ...], keepdims: bool, computing_meta: b
     return _Totals(values.shape[:kept], windows)
 
 
-def _flattened(parts: Any) -> Iterator[_Totals]:
-    return (
-        (each for part in parts for each in _flattened(part))
-        if isinstance(parts, list)
-        else iter([parts])
-    )
-
-
 def _merged(parts: Any, axis: tuple[int, ...], keepdims: bool, computing_meta: bool = False) -> Any:
     if computing_meta:
         return parts
-    totals = list(_flattened(parts))
+    totals = list(sys.modules["dask.core"].flatten([parts]))
     windows = zip(*(each.windows for each in totals), strict=True)
     return _Totals(totals[0].shape, [sum(others, first) for first, *others in windows])
 

@@ -1,6 +1,7 @@
 """How two results differ: by rounding, or by something else."""
 
 import collections
+import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +14,7 @@ from workbench.files import load_all
 from workbench.files.loading import is_unnamed
 from workbench.numerics.bits import patterns_of, ulps, with_bits
 from workbench.numerics.float_mode import ieee_mode
-from workbench.numerics.formats import FORMATS, Array
+from workbench.numerics.formats import FORMATS, Array, holds_floats
 from workbench.numerics.nested import (
     SEQUENCES,
     Keys,
@@ -74,14 +75,10 @@ class ArrayDiff:
         if self.mismatch or self.values is None:
             return self.mismatch or "the same bits"
         a, b = (
-            with_bits(v) if np.isscalar(v) and _is_float(np.asarray(v)) else repr(v)[:80]
+            with_bits(v) if np.isscalar(v) and holds_floats(np.asarray(v)) else repr(v)[:80]
             for v in self.values
         )
         return (f"at {list(self.first)}, " if self.first else "") + f"{a} and {b}"
-
-
-def _is_float(x: Array) -> bool:
-    return x.dtype.name in FORMATS and FORMATS[x.dtype.name].is_float
 
 
 def _mismatched(a: Array, words: str) -> ArrayDiff:
@@ -106,7 +103,7 @@ def _differs(a: Array, b: Array) -> Array:
         return np.asarray(a != b)
     if a.dtype.char == "g":  # A long double has bytes of padding.
         return np.asarray(((a != b) & ((a == a) | (b == b))) | (np.signbit(a) != np.signbit(b)))
-    if _is_float(a):
+    if holds_floats(a):
         return np.asarray(patterns_of(a) != patterns_of(b))
     return np.asarray(a.view(f"V{a.itemsize}") != b.view(f"V{a.itemsize}"))
 
@@ -114,7 +111,6 @@ def _differs(a: Array, b: Array) -> Array:
 class _Comparer:
     def __init__(self, a: Array, b: Array) -> None:
         self._a, self._b, self.found = a, b, ArrayDiff(a.shape)
-        self._scale: float | None = None
 
     def run(self) -> ArrayDiff:
         found, (rows, columns) = self.found, self.found.sheet_shape
@@ -125,13 +121,13 @@ class _Comparer:
             if found.map is None:
                 found.first = tuple(map(int, np.unravel_index(places[0], found.shape)))
                 found.values = (
-                    (a[0], b[0]) if _is_float(a) else (a[:1].tolist()[0], b[:1].tolist()[0])
+                    (a[0], b[0]) if holds_floats(a) else (a[:1].tolist()[0], b[:1].tolist()[0])
                 )
                 found.map = np.zeros(np.minimum((rows, columns), MAP_SHAPE), np.int64)
             down, across = found.map.shape
             parts = places // columns * down // rows * across + places % columns * across // columns
             found.map += np.bincount(parts, minlength=found.map.size).reshape(down, across)
-            if _is_float(a):
+            if holds_floats(a):
                 self._sort_floats(a, b)
             else:
                 found.kinds["values"] += len(a)
@@ -142,12 +138,11 @@ class _Comparer:
         found.kinds = +found.kinds
         return found
 
+    @functools.cached_property
     def _typical_size(self) -> float:
         """The mean size of the finite elements. A sum that cancels has errors on that scale."""
-        if self._scale is None:
-            sizes = (np.abs(each.astype(np.float64)) / self._a.size for each in _batches(self._a))
-            self._scale = sum(float(each[np.isfinite(each)].sum()) for each in sizes)
-        return self._scale
+        sizes = (np.abs(each.astype(np.float64)) / self._a.size for each in _batches(self._a))
+        return sum(float(each[np.isfinite(each)].sum()) for each in sizes)
 
     def _sort_floats(self, a: Array, b: Array) -> None:
         found, (p, q) = self.found, (each.astype(np.float64) for each in (a, b))
@@ -158,7 +153,7 @@ class _Comparer:
         is_large = np.abs(p - q) > share * np.maximum(np.abs(p), np.abs(q))
         is_large &= steps > 4  # Subnormals have few digits.
         if is_large.any():
-            is_large &= np.abs(p - q) > share * self._typical_size()
+            is_large &= np.abs(p - q) > share * self._typical_size
         counts = {"large": is_large, "rounding": ~is_large, "signed_zeros": are_zeros}
         counts |= {"nan_payloads": are_nans, "non_finite": ~(is_near | are_zeros | are_nans)}
         found.kinds.update({kind: int(flags.sum()) for kind, flags in counts.items()})

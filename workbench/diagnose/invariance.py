@@ -12,7 +12,7 @@ import numpy as np
 from workbench.diagnose.changes import Change, Subject, changes_for, placed
 from workbench.diagnose.differences import Diff, diff_values
 from workbench.diagnose.verification import snapshot
-from workbench.numerics.formats import FORMATS, Array
+from workbench.numerics.formats import FORMATS, Array, holds_floats
 from workbench.numerics.nested import flattened, host_array
 from workbench.numerics.seeds import Draws
 
@@ -79,8 +79,7 @@ def _like(x: Array) -> Iterator[Array]:
 
 
 def _is_about_the_same(a: Any, b: Any, x: Array) -> bool:
-    found = FORMATS.get(x.dtype.name)
-    tolerance = 2.0 ** -(found.precision // 2 if found and found.is_float else 12)
+    tolerance = 2.0 ** -(FORMATS[x.dtype.name].precision // 2 if holds_floats(x) else 12)
     for p, q in zip(flattened(a).values(), flattened(b).values(), strict=True):
         if p.shape != q.shape:
             return False

@@ -35,19 +35,20 @@ class Routes:
         )
 
 
+def rank_means(samples: Array, world: int) -> list[Array]:
+    """Each rank's mean of its share of the rows."""
+    return [fold_ranks(own, mean=True) for own in np.split(samples, world)]
+
+
 def routes(collective: Collective, samples: Array, world: int, element: int) -> Routes:
     """The mean of the rows of `samples`, once each rank has averaged its share of them."""
-
-    def ranks(count: int) -> list[Array]:
-        return [fold_ranks(own, mean=True) for own in np.split(samples, count)]
-
-    addends, n = ranks(world), samples.shape[1]
+    addends, n = rank_means(samples, world), samples.shape[1]
     bucket = (collective.bucket if isinstance(collective.bucket, int) else n) // 2
     other = WORLDS[WORLDS.index(world) - 1] if world > WORLDS[0] else WORLDS[1]
     scaling = "after" if "before" in collective.scaling else "before"
     others = {
         f"buckets of {bucket}": dataclasses.replace(collective, bucket=bucket).replay(addends),
-        f"a world of {other}": collective.replay(ranks(other)),
+        f"a world of {other}": collective.replay(rank_means(samples, other)),
         f"scaling {scaling}": dataclasses.replace(collective, scaling=scaling).replay(addends),
         "wb.allreduce": fold_ranks(addends, mean=True),
     }

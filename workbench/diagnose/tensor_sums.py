@@ -10,7 +10,7 @@ from tqdm import tqdm
 from workbench.diagnose.comparison import Comparison, compare, signed
 from workbench.files.binary import UnreadableTypeError
 from workbench.numerics.bits import hex_of
-from workbench.numerics.formats import FORMATS, Array
+from workbench.numerics.formats import Array, holds_floats
 from workbench.words import layout, printable
 
 _TABLES_UP_TO = 4  # More tensors than this get one line each.
@@ -32,8 +32,7 @@ def compare_each(
                     raise
                 skipped[name] = str(error).rpartition(": ")[2]
                 continue
-            found = FORMATS.get(values.dtype.name)
-            if found is None or not found.is_float:
+            if not holds_floats(values):
                 skipped[name] = f"{values.dtype.name} is not a float format"
             elif not values.size:
                 skipped[name] = "it is empty"

@@ -1,13 +1,14 @@
 """torch's files. Its `weights_only` reader builds tensors and plain values, and runs no code."""
 
 import functools
-import importlib.util
+import importlib
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from workbench import extras
 from workbench.files.binary import Reader, UnreadableTypeError
 from workbench.numerics.formats import Array
 from workbench.numerics.nested import by_name, comparable, flattened
@@ -21,7 +22,7 @@ def _read(value: Any) -> Array:
 
 
 def open_torch(path: Path, stated: np.dtype | None) -> dict[str, Reader]:
-    if importlib.util.find_spec("torch") is None:
+    if not extras.has("torch"):
         raise ValueError("reading a torch file needs torch; install it, or use .safetensors")
     if stated is not None:
         raise ValueError("a torch file records its types; leave the dtype out")

@@ -122,6 +122,11 @@ def float_format(dtype: FormatLike, needed_by: str) -> Format:
     return found
 
 
+def holds_floats(x: Array) -> bool:
+    """In one of our formats. Any other type is no error here."""
+    return x.dtype.name in FORMATS and FORMATS[x.dtype.name].is_float
+
+
 def wider(first: Format, second: Format) -> Format:
     """The narrowest format that holds both. A float counts as wider than any integer."""
     if first.is_float and second.is_float:

@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 
 from workbench import data
-from workbench.diagnose.routes import SAMPLES, WORLDS, Routes, routes
+from workbench.diagnose.routes import SAMPLES, WORLDS, Routes, rank_means, routes
 from workbench.shards import Exchange, counter_example, emulate_world, fold_ranks
 from workbench.shards.collectives import ALGORITHMS, SCALINGS, Collective
 from workbench.shards.world import MISTAKES, RANK_FOLD
@@ -23,21 +23,19 @@ def explore_shards(**settings: Any) -> Explorer:
 
     def compute(world: int, seed: int, chunk: int, method: str, n: int, dtype: str) -> Exchange:
         samples = data.gradient_like(SAMPLES * n, dtype).reshape(SAMPLES, n)
-
-        def ranks(count: int) -> list[Any]:
-            return [fold_ranks(own, mean=True) for own in np.split(samples, count)]
-
+        ranks = rank_means(samples, world)
         if method == RANK_FOLD:
-            exchange = emulate_world(ranks(world), mean=True, chunk=chunk or None, seed=seed)
+            exchange = emulate_world(ranks, mean=True, chunk=chunk or None, seed=seed)
         else:
-            exchange = counter_example(ranks(world), method, chunk=chunk or None, seed=seed)
-        return dataclasses.replace(exchange, reference=fold_ranks(ranks(_FIRST_WORLD), mean=True))
+            exchange = counter_example(ranks, method, chunk=chunk or None, seed=seed)
+        reference = fold_ranks(rank_means(samples, _FIRST_WORLD), mean=True)
+        return dataclasses.replace(exchange, reference=reference)
 
     methods = {RANK_FOLD: RANK_FOLD} | {label: name for name, label in MISTAKES.items()}
     controls = {
         "seed": slider("shuffle"),
         "chunk": menu("message size", {"a whole shard": 0, "2 elements": 2, "1 element": 1}, 0),
-        "world": steps("world", [1, 2, 3, 4, 6, 8, 12], _FIRST_WORLD),
+        "world": steps("world", [1, *WORLDS], _FIRST_WORLD),
         "n": steps("elements", [4, 10, 20, 32, 100, 1000], 20),
         "dtype": format_menu(),
         "method": menu("method", methods, RANK_FOLD, wide=True),

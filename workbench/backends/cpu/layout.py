@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.backends.cpu.kernels import MAX_TILES
 from workbench.backends.cpu.vectors import any_array
 from workbench.numerics.formats import Array, Format
 from workbench.numerics.jit import specialise
@@ -15,7 +16,7 @@ from workbench.orders.recipes import TILE
 DIRECT_BLOCK = 1 << 22  # Elements that a kernel reads in place: a millisecond between interrupts.
 # One thread reads this many contiguous elements in a single call. Planning would take longer than a
 # small sum, and a quarter as long as a big one, which pushes the interpreter out of the cache.
-UNPLANNED = 1 << 24
+UNPLANNED = MAX_TILES * TILE
 COPIED_BLOCK = 1 << 17  # Elements that are copied first: they should stay in the cache.
 
 _SQUARE = 32
