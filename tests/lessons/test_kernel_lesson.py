@@ -17,7 +17,7 @@ from numba import cuda
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*Grid size")]
 
-NOTEBOOK = Path(__file__).parents[1] / "notebooks" / "09-your-own-kernel.ipynb"
+NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "09-your-own-kernel.ipynb"
 CELLS = json.loads(NOTEBOOK.read_text("utf-8"))["cells"]
 SOURCES = ["".join(cell["source"]) for cell in CELLS]
 [KERNEL] = [each for each in SOURCES if "def block_sum" in each]
