@@ -7,7 +7,7 @@ from typing import Any
 import nbformat
 from nbclient import NotebookClient
 
-_WIDGET = "application/vnd.jupyter.widget-view+json"
+from workbench.course.asleep import WIDGET
 
 
 def run(path: Path) -> None:
@@ -21,10 +21,10 @@ def run(path: Path) -> None:
     NotebookClient(notebook, resources=resources, **options).execute()
     notebook.metadata.language_info = {"name": "python"}
     notebook.metadata.pop("widgets", None)
-    # With no kernel behind it, a widget shows as an error, and hides the still picture.
+    # A widget's name is new on every run. Its output stays, since an explorer's note counts on it.
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
-            output.get("data", {}).pop(_WIDGET, None)
+            output.get("data", {}).pop(WIDGET, None)
     nbformat.write(notebook, path)
 
 

@@ -2,12 +2,15 @@
 
 import re
 import shutil
+from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import nbformat
 import pytest
 
 from tests.servers import PATIENCE
+from workbench import views
 from workbench.cli import main
 
 pytestmark = pytest.mark.slow
@@ -28,6 +31,9 @@ OFFLINE = [
     "--no-first-run",
 ]
 LESSON = "02-association-order.ipynb"
+NOTE = "Run the cell to get its controls"
+RELEASED = (Path(__file__).parent / "releases/0.1.0/names.json").read_text()
+NEW_EXPLORERS = [name for name in views.__all__ if f'views:{name}"' not in RELEASED]
 MARKUP = "<b>$x$</b>"
 # The lesson has every kind of control but a text area. MathJax has done its work by the last cell.
 MORE_CELLS = [
@@ -53,13 +59,18 @@ def page():
         if urlsplit(request.url).hostname not in ("127.0.0.1", None):
             faults.append(request.url)
 
+    def note_message(said):
+        # Jupyter logs this for each widget whose kernel has gone, whatever the page shows.
+        if said.type == "error" and "widget model not found" not in said.text:
+            faults.append(said.text)
+
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(
             executable_path=CHROMIUM, args=OFFLINE, timeout=1000 * PATIENCE
         )
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.set_default_timeout(1000 * PATIENCE)
-        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+        page.on("console", note_message)
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", note_request)
         yield page
@@ -85,27 +96,49 @@ def handle(explorer, label):
     return explorer.locator(".widget-slider", has_text=label).get_by_role("slider")
 
 
-def run_lesson(page, path):
+def choose(page, menu, item):
+    page.get_by_role("menuitem", name=menu, exact=True).click()
+    page.get_by_text(item, exact=True).click()
+
+
+def idle_panel(page, name):
+    # With the name, since until the tab is in front the bar tells of another kernel.
+    expect(page.locator("#jp-main-statusbar")).to_contain_text(re.compile(f"Idle.*{name}"))
+    return page.get_by_role("tabpanel", name=name)
+
+
+def open_notebook(page, name):
+    page.locator(".jp-DirListing-item", has_text=name).dblclick()
+    return idle_panel(page, name)
+
+
+def run_lesson(page, path, more_cells):
     notebook = nbformat.read(path, as_version=4)
-    notebook.cells += map(nbformat.v4.new_code_cell, MORE_CELLS)
+    notebook.cells += map(nbformat.v4.new_code_cell, more_cells)
     nbformat.write(notebook, path)
-    page.locator(".jp-DirListing-item", has_text=path.name).dblclick()
-    # With the name, since until the tab is in front the bar tells of the tour's kernel.
-    expect(page.locator("#jp-main-statusbar")).to_contain_text(re.compile(f"Idle.*{path.name}"))
-    panel = page.get_by_role("tabpanel", name=path.name)
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_text("Run All Cells", exact=True).click()
+    panel = open_notebook(page, path.name)
+    choose(page, "Run", "Run All Cells")
     failure = panel.locator(".jp-OutputArea-output", has_text="Traceback")
     expect(panel.locator(".jp-RenderedLatex mjx-container").or_(failure).first).to_be_attached()
     assert failure.all_text_contents() == []
     return panel
 
 
+def assert_shows(panel, is_live):
+    """The first explorer has one picture: under its controls, or else under the note."""
+    cell = panel.locator(".jp-CodeCell", has_text=NOTE).first
+    expect(cell.get_by_text(NOTE)).to_be_visible(visible=not is_live)
+    expect(cell.locator("img:visible")).to_have_count(1)
+    expect(cell.get_by_role("button", name="Save SVG")).to_have_count(int(is_live))
+    assert cell.locator("img:visible").evaluate("image => image.naturalWidth") >= 900
+    assert "widget" not in cell.inner_text()
+
+
 def test_a_lesson_runs_and_every_kind_of_control_redraws_it(server, page, tmp_path):
     page.goto(f"{server['url']}?token={server['token']}")
     expect(page.locator(".jp-NotebookPanel h1").first).to_be_visible()
     expect(page.locator(".lm-DockPanel-tabBar .lm-mod-current")).to_have_text("00-tour.ipynb")
-    panel = run_lesson(page, tmp_path / "course" / LESSON)
+    panel = run_lesson(page, tmp_path / "course" / LESSON, MORE_CELLS)
     orders, tile_ir = (
         panel.locator(".widget-vbox", has_text=label) for label in ("your tree", "Tile IR")
     )
@@ -140,6 +173,43 @@ def test_a_lesson_runs_and_every_kind_of_control_redraws_it(server, page, tmp_pa
     assert not page.get_by_text("Jupyter news").count()
 
 
+def test_new_explorers_redraw_and_are_still_pictures_without_their_kernel(server, page, tmp_path):
+    path, copy = tmp_path / "course/0-new.ipynb", tmp_path / "course/0-shared.ipynb"
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(metadata=kernel), path)
+    page.goto(f"{server['url']}lab?token={server['token']}")
+    cells = [f"import workbench as wb\nwb.views.{name}()" for name in NEW_EXPLORERS]
+    panel = run_lesson(page, path, [*cells, MORE_CELLS[-1]])
+    explorers = panel.locator(".workbench-explorer")
+    expect(explorers.locator("img[src]")).to_have_count(len(NEW_EXPLORERS))
+    for explorer in reversed(explorers.all()):
+        menu = explorer.locator("select:enabled").first
+        other = menu.evaluate("menu => (menu.selectedIndex + 1) % menu.length")
+        assert_redraws(explorer, partial(menu.select_option, index=other))
+        assert explorer.evaluate("box => box.scrollWidth <= box.clientWidth")
+    assert_shows(panel, is_live=True)
+
+    with page.expect_response(
+        lambda answer: answer.request.method == "PUT" and "0-new" in answer.url
+    ):
+        choose(page, "File", "Save Notebook")
+    choose(page, "Kernel", "Restart Kernel…")
+    page.get_by_role("button", name="Confirm Kernel Restart").click()
+    assert_shows(panel, is_live=False)
+
+    idle_panel(page, path.name)
+    page.goto(f"{server['url']}lab/tree/{path.name}")
+    expect(panel.get_by_text("model not found").first).to_be_attached()
+    assert_shows(idle_panel(page, path.name), is_live=False)
+    choose(page, "Run", "Run All Cells")
+    assert_shows(panel, is_live=True)
+
+    # Jupyter does not trust what was changed outside it, as if it came from a colleague.
+    copy.write_text(path.read_text("utf-8").replace("import workbench", "import  workbench"))
+    page.goto(f"{server['url']}lab/tree/{copy.name}")
+    assert_shows(idle_panel(page, copy.name), is_live=False)
+
+
 def test_the_exported_course_reads_offline(page, tmp_path):
     assert main(["export", "--to", str(tmp_path)]) == 0
     page.goto((tmp_path / "index.html").as_uri())
@@ -156,4 +226,9 @@ def test_the_exported_course_reads_offline(page, tmp_path):
     widths = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")
     assert min(widths) >= 900
     page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+    page.goto((tmp_path / "reference.html").as_uri())
+    page.get_by_role("link", name="pin_torch", exact=True).click()
+    expect(page.get_by_role("heading", name="workbench.pin_torch(")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= 400

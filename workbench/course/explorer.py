@@ -12,9 +12,10 @@ import ipywidgets as widgets
 from matplotlib.figure import Figure
 from traitlets import TraitError
 
+from workbench.course.asleep import show_with_still
 from workbench.numerics.formats import FLOATS
 from workbench.numerics.jit import ieee_mode
-from workbench.views.picture import SHOWN_PIXELS, Bundle, draw, png, save_as_new_file, still
+from workbench.views.picture import SHOWN_PIXELS, draw, png, save_as_new_file, still
 
 _ALARM: Final = "var(--jp-error-color1, #b3261e)"
 _COLUMNS: Final = "repeat(auto-fill, minmax(260px, 1fr))"  # Three on a laptop.
@@ -108,9 +109,8 @@ class Explorer:
     def __repr__(self) -> str:
         return repr(self.result)
 
-    def _repr_mimebundle_(self, **_filters: Any) -> Bundle:
-        data, metadata = still(self.figure, repr(self))
-        return self.widget._repr_mimebundle_() | data, metadata
+    def _ipython_display_(self) -> None:
+        show_with_still(self.widget, still(self.figure, repr(self)))
 
 
 def explorer(

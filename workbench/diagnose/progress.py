@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
+from workbench.numerics.notice import is_watched
+
 Name = TypeVar("Name")
 _FORMAT = "{l_bar}{bar}| {n:.1f}/{total} {unit}s [{elapsed}<{remaining}]"
 
@@ -19,10 +21,12 @@ class Progress:
         if self._delay is None or self._bar is not None:
             yield from names
             return
-        from tqdm.auto import tqdm
+        from tqdm import tqdm  # Not its widget, which a reopened notebook shows as an error.
 
         looks: dict[str, Any] = {"unit": unit, "bar_format": _FORMAT, "leave": False, "miniters": 0}
-        with tqdm(total=len(names), delay=self._delay, disable=None, **looks) as self._bar:
+        with tqdm(
+            total=len(names), delay=self._delay, disable=not is_watched(), **looks
+        ) as self._bar:
             try:
                 for self._done, name in enumerate(names):
                     self.reach(0)

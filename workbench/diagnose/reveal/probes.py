@@ -116,7 +116,7 @@ class BlackBox:
         if self._bar is not None:
             self._bar.update()
         elif self._patience < 0:
-            from tqdm.auto import tqdm
+            from tqdm import tqdm
 
             self._bar = tqdm(desc="Probing", unit=" calls", initial=self.calls, leave=False)
 
