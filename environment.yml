@@ -6,6 +6,8 @@ dependencies:
   - python>=3.11,<3.14
   - beautifulsoup4>=4.12
   - cloudpickle>=3
+  - griffelib>=2
+  - ipython>=8.18
   - ipywidgets>=8.1
   - jinja2>=3.1
   - jupyterlab>=4.2
@@ -18,6 +20,7 @@ dependencies:
   - numba>=0.65
   - numpy>=2.3
   - pillow>=10
+  - pygments>=2.17
   - safetensors>=0.5
   - threadpoolctl>=3.5
   - tqdm>=4.66

@@ -1,5 +1,6 @@
 import base64
 import json
+from unittest import mock
 
 import nbformat
 import pytest
@@ -40,7 +41,8 @@ def test_the_lessons_keep_their_pictures_answers_and_links(course, site, capsys)
     assert main(["export"]) == 0
     assert capsys.readouterr() == (f"Open {site / 'index.html'}\n", "")
     lessons = sorted(lab.LESSONS.glob("*.ipynb"))
-    listed = [link["href"] for link in read(site / "index.html").select("main a")]
+    *listed, last = [link["href"] for link in read(site / "index.html").select("main a")]
+    assert last == "reference.html"
     assert listed == [f"{lesson.stem}.html" for lesson in lessons]
     for lesson, name in zip(lessons, listed, strict=True):
         page, saved = read(site / name), lesson.read_text("utf-8")
@@ -48,6 +50,7 @@ def test_the_lessons_keep_their_pictures_answers_and_links(course, site, capsys)
         shown = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
         assert len(page.select("img[src^='data:']")) == sum("image/png" in data for data in shown)
         assert not page.select("img[alt=''], img[alt^='No description'], script")
+        assert "Run the cell to get" not in page.text
         assert len(page.select("details:not([open]) > summary")) == saved.count("<details")
         for link in page.select("a:not([href^='https:'], [href^='#'])"):
             assert (site / link["href"].partition("#")[0]).is_file()
@@ -72,15 +75,23 @@ def test_links_are_followed_within_the_folder_and_no_further(course, site, capsy
 
 
 def test_an_explorer_saved_by_jupyter_becomes_its_picture_under_its_finding(course, site):
-    data, metadata = wb.views.explore_bits()._repr_mimebundle_()
-    shown = new_output("display_data", data, metadata=metadata)
+    with mock.patch("workbench.course.asleep.publish_display_data") as published:
+        wb.views.explore_bits()._ipython_display_()
+    calls = (each.args for each in published.call_args_list)
+    shown = [new_output("display_data", data, metadata=metadata) for data, metadata in calls]
     script = new_output("display_data", {"text/html": "<script src='x.js'></script><i>kept</i>"})
-    write(course / "1.ipynb", new_code_cell("", outputs=[shown, script]))
+    write(course / "1.ipynb", new_code_cell("", outputs=[*shown, script]))
     main(["export", "mine"])
     page = read(site / "1.html")
     assert page.img["alt"] == "0.1 in float32 is 3dcccccd"
     assert base64.b64decode(page.img["src"].partition(",")[2]).startswith(b"\x89PNG")
-    assert (page.script, page.i.text) == (None, "kept")
+    assert (page.script, page.main.text.split()) == (None, ["1", "kept"])
+
+
+def test_code_has_the_line_numbers_that_findings_cite(course, site):
+    write(course / "1.ipynb", new_code_cell("first\n\nthird"))
+    main(["export", "mine"])
+    assert read(site / "1.html").pre.text.split() == ["1first", "2", "3third"]
 
 
 def test_names_and_printed_text_stay_text(course, site):

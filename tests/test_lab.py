@@ -1,4 +1,7 @@
 import json
+import re
+import runpy
+import shutil
 import subprocess
 import sys
 import urllib.error
@@ -28,6 +31,36 @@ def test_copies_are_made_once_and_edits_are_kept(tmp_path):
     assert (folder / NOTEBOOKS[1].name).read_bytes() == NOTEBOOKS[1].read_bytes()
     with pytest.raises(ValueError, match="is a file"):
         lab.notebook_folder(str(folder / NOTEBOOKS[0].name))
+
+
+def test_only_the_course_is_copied(tmp_path):
+    clone = tmp_path / "clone"
+    shutil.copytree(lab.LESSONS, clone / "notebooks")
+    (clone / "workbench/cli").mkdir(parents=True)
+    for name in ("Untitled.ipynb", "20-my-own.ipynb", "private.csv"):
+        shutil.copy(NOTEBOOKS[0], clone / "notebooks" / name)
+    theirs = runpy.run_path(shutil.copy(lab.__file__, clone / "workbench/cli"))
+    assert theirs["LESSONS"] == clone / "notebooks"
+    copied = {each.name for each in theirs["notebook_folder"](str(tmp_path / "copy")).iterdir()}
+    text = "".join(each.read_text("utf-8") for each in NOTEBOOKS)
+    used = {each.name for each in lab.LESSONS.iterdir() if each.name in text}
+    assert copied == used | {NOTEBOOKS[0].name}
+
+
+def test_progress_leaves_no_widget_for_a_reopened_notebook_to_miss():
+    cell = """
+import numpy, workbench
+from workbench.diagnose import progress
+from workbench.diagnose.reveal import probes
+probes._QUIET_SECONDS = 0
+workbench.reveal(numpy.sum, 30), list(progress.Progress(0).each("ab"));
+"""
+    with run_kernel() as client:
+        heard = []
+        client.execute_interactive(cell, allow_stdin=True, output_hook=heard.append, timeout=120)
+    assert {each["msg_type"] for each in heard} == {"status", "execute_input", "stream"}
+    said = "".join(each["content"].get("text", "") for each in heard)
+    assert re.search("Probing.*/2 tensors", said, re.DOTALL)
 
 
 def test_the_lab_serves_the_notebooks_on_loopback_behind_a_token(server):

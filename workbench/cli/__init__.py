@@ -14,6 +14,8 @@ from workbench.cli import lab
 from workbench.cli.record import record_script, step_range
 from workbench.words import printable
 
+__all__ = ["main"]
+
 
 def _add_reading(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("which arrays").add_argument
@@ -93,10 +95,8 @@ def _parser() -> argparse.ArgumentParser:
     opening.add_argument("--no-browser", action="store_true", help="only print the address")
     opening.add_argument("--port", type=int, help="the port to listen on, on 127.0.0.1")
 
-    exporting = commands.add_parser("export", help="write the notebooks as static HTML")
-    exporting.add_argument(
-        "folder", metavar="FOLDER", nargs="?", default=lab.LESSONS, help="notebooks of your own"
-    )
+    exporting = commands.add_parser("export", help="write the course and reference as HTML")
+    exporting.add_argument("folder", metavar="FOLDER", nargs="?", help="notebooks of your own")
     exporting.add_argument(
         "--to", metavar="DIR", default="workbench-course", help="where to write (%(default)s)"
     )
@@ -106,7 +106,8 @@ def _parser() -> argparse.ArgumentParser:
 def _export(options: argparse.Namespace) -> str:
     from workbench.cli.export import export  # nbconvert is slow to load.
 
-    source, destination = (Path(each).expanduser() for each in (options.folder, options.to))
+    source = None if options.folder is None else Path(options.folder).expanduser()
+    destination = Path(options.to).expanduser()
     for warning in export(source, destination):
         print(f"workbench: {printable(warning)}", file=sys.stderr)
     return printable(f"Open {destination.resolve() / 'index.html'}")

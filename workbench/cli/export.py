@@ -13,11 +13,19 @@ from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from traitlets.config import Config
 
+from workbench.cli.lab import COURSE, LESSONS
+from workbench.cli.reference import reference
+from workbench.course.asleep import NOTE, WIDGET
+
 _TEMPLATE: Final = Path(__file__).with_suffix(".html")
 _MARK: Final = b'<meta name="generator" content="workbench export">'
 _PICTURES: Final = ["image/png", "image/jpeg"]
 # No widgets and no JavaScript, so an explorer shows its still picture.
 _SHOWN: Final = ["text/html", "text/markdown", "image/svg+xml", *_PICTURES, "text/plain"]
+_SETTINGS: Final = {
+    "NbConvertBase": {"display_data_priority": _SHOWN},
+    "Highlight2HTML": {"extra_formatter_options": {"linenos": "inline"}},  # Findings cite lines.
+}
 
 
 class _Page(NamedTuple):
@@ -49,9 +57,15 @@ def _markdown(context: Any, source: str) -> str:
     return MarkdownWithMath(renderer=renderer).render(source)
 
 
+def _can_be_shown(output: Any) -> bool:
+    return "data" not in output or bool(output.data.keys() - {WIDGET})
+
+
 def _read(path: Path) -> Any:
     notebook = nbformat.convert(nbformat.reader.reads(path.read_text("utf-8")), 4)
     nbformat.validate(notebook, relax_add_props=True)
+    for cell in (each for each in notebook.cells if "outputs" in each):
+        cell.outputs = [each for each in cell.outputs if _can_be_shown(each)]
     for output in (each for cell in notebook.cells for each in cell.get("outputs", [])):
         for kind in output.get("data", {}).keys() & _PICTURES:
             text = output.data.get("text/plain", "A picture").partition("\n")[0]
@@ -67,7 +81,7 @@ def _page(path: Path, exporter: HTMLExporter) -> _Page:
     except Exception as error:  # nbformat and nbconvert raise many kinds.
         reason = str(error).partition("\n")[0]
         raise ValueError(f"{path} is not a valid notebook: {reason}") from None
-    for element in body.select("script, .anchor-link"):
+    for element in body.select(f"script, .anchor-link, .{NOTE}"):
         element.decompose()
     return _Page(f"{path.stem}.html", body.h1.get_text().strip() if body.h1 else path.stem, body)
 
@@ -96,27 +110,38 @@ def _is_exported(path: Path) -> bool:
     return path.is_file() and _MARK in path.read_bytes()
 
 
-def export(source: Path, destination: Path) -> list[str]:
-    """Write a page for each notebook in `source`, an index, and the files that they link to.
-
-    Returns a warning for each link that leads nowhere. An earlier export is replaced.
-    """
+def _notebooks_in(source: Path) -> list[Path]:
     if not source.is_dir():
         raise ValueError(f"{source} is not a folder; name the folder that holds the notebooks")
     if not (notebooks := sorted(source.glob("[!.]*.ipynb"))):
         raise ValueError(f"{source} holds no notebooks")
+    return notebooks
+
+
+def export(folder: Path | None, destination: Path) -> list[str]:
+    """Write a page for each notebook in `folder`, an index, and the files that they link to.
+
+    With no folder, it is the course and the reference. An earlier export is replaced. Returns a
+    warning for each link that leads nowhere.
+    """
+    source = folder or LESSONS
+    notebooks = _notebooks_in(folder) if folder else [p for p in COURSE if p.suffix == ".ipynb"]
     is_taken = destination.exists() and (destination.is_file() or any(destination.iterdir()))
     if is_taken and not _is_exported(destination / "index.html"):
         raise ValueError(f"{destination} exists and is no earlier export; name another with --to")
 
     exporter = HTMLExporter(  # type: ignore[no-untyped-call]
-        config=Config({"NbConvertBase": {"display_data_priority": _SHOWN}}),
+        config=Config(_SETTINGS),
         template_name="basic",
         filters={"markdown2html": _markdown},
         exclude_input_prompt=True,
         exclude_output_prompt=True,
     )
     pages = [_page(path, exporter) for path in notebooks]
+    if folder is None:
+        pages.append(
+            _Page("reference.html", "Reference", BeautifulSoup(reference(), "html.parser"))
+        )
     template = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True)
     contents, warnings = {Path("index.html"): template.render(pages=pages).encode()}, []
     for page in pages:
