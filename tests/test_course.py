@@ -34,7 +34,7 @@ def prose(path):
 
 
 def links(text):
-    without_code = re.sub(r"`[^`\n]*`", "", text)
+    without_code = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", text)
     return re.findall(r"\]\((?!https?:|#)([^)#]*)[^)]*\)", without_code)
 
 
@@ -65,6 +65,15 @@ def test_the_notebooks_are_numbered_without_gaps():
     assert [int(title(path).partition(".")[0]) for path in NOTEBOOKS] == numbers
 
 
+def test_the_released_notebooks_keep_their_names():
+    released = """tour addition-is-not-associative association-order rounding-divergence shard-plans
+    your-own-data warp-block-grid atomics same-bits-everywhere your-own-kernel tokens
+    barriers-acquire-release reveal-an-order two-runs-disagree deterministic-mode collectives
+    any-number-of-processes puzzles"""
+    names = {f"{number:02}-{name}.ipynb" for number, name in enumerate(released.split())}
+    assert names <= {path.name for path in NOTEBOOKS}
+
+
 def test_each_notebook_ends_with_a_link_to_the_next():
     for path, following in itertools.pairwise(NOTEBOOKS):
         last_line = prose(path).splitlines()[-1]
@@ -85,6 +94,16 @@ def test_the_map_agrees_with_the_lesson(path):
     assert text == title(path)
     assert set(map(int, re.findall(r"\d+", earlier))) == builds_on(path)
     assert all(number < int(path.name[:2]) for number in builds_on(path))
+
+
+def test_the_shortest_ways_take_all_that_their_last_lesson_builds_on_and_no_more():
+    def way_to(number):
+        return {number}.union(*map(way_to, builds_on(NOTEBOOKS[number])))
+
+    ways = re.findall(r"^- .+: lessons ([\d, ]+)\.$", prose(TOUR), re.MULTILINE)
+    assert ways
+    for way in ([int(number) for number in each.split(",")] for each in ways):
+        assert way == sorted(way_to(way[-1]))
 
 
 def test_the_plans_for_meetings_take_no_lesson_too_early():

@@ -2,6 +2,7 @@
 
 import collections
 import linecache
+import re
 from pathlib import Path
 from typing import Final
 
@@ -23,6 +24,7 @@ from workbench.words import counted
 
 RUN_NAMES: Final = ("first", "second")
 _MOST_LISTED: Final = 6
+_CELL: Final = re.compile(r"ipykernel_\d+.\d+\.py$|^<ipython-input")  # Names that nobody can open.
 _PHASES: Final = {"backward": ", backward", "optimiser": ", in the optimiser"}
 _EXCUSES: Final = {
     "clock": "timings",
@@ -52,6 +54,8 @@ _ACCOUNTS: Final = {
 
 
 def place_of(site: Site) -> str:
+    if _CELL.search(site.file):
+        return f"line {site.line} of a cell"
     return f"{Path(site.file).name}:{site.line}"
 
 
