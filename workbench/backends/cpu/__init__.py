@@ -14,6 +14,14 @@ from workbench.numerics.operations import Op
 from workbench.numerics.statistics import Statistic
 
 
+def _sifted_sum(
+    x: Array, axes: Axes, target: Format, workers: int | None, skips_nan: bool = False
+) -> Array:
+    from workbench.backends.cpu.statistics import exact_statistic  # A plain sum loads less.
+
+    return exact_statistic(Statistic(skips_nan=skips_nan), [x], axes, target, workers)
+
+
 class Cpu:
     capabilities = Capabilities("cpu", False, False)
 
@@ -33,11 +41,9 @@ class Cpu:
         return ordered.reduce(op, arrays, axes, accumulator, self.workers)
 
     def exact_sum(self, x: Array, axes: Axes, target: Format, skips_nan: bool) -> Array:
-        if skips_nan or exact.is_better_sifted(x, axes):
-            from workbench.backends.cpu.statistics import exact_statistic  # A plain sum loads less.
-
-            return exact_statistic(Statistic(skips_nan=skips_nan), [x], axes, target, self.workers)
-        return exact.exact_sum(x, axes, target, self.workers)
+        if skips_nan:
+            return _sifted_sum(x, axes, target, self.workers, skips_nan=True)
+        return exact.exact_sum(x, axes, target, self.workers, _sifted_sum)
 
     def fold_ranks(self, ranks: Sequence[Array], scale: Array, out: Array | None) -> Array:
         if out is None or not can_write_directly(out, ranks):

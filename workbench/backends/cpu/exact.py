@@ -21,6 +21,8 @@ from workbench.numerics.jit import specialise
 _SIFTED_FROM = 1 << 12  # For fewer elements, a sieve is not worth its compiling.
 _SHORT_ROW = 16
 
+Summer = Callable[[Array, Axes, Format, int | None], Array]
+
 
 def sum_rows(
     how: Arithmetic, x: Array, grid: Grid, out: Array, states: Array, doubts: Array
@@ -78,16 +80,11 @@ def in_memory_order(arrays: Sequence[Array], axes: Axes) -> Rows:
     return Rows(arrays, tuple(sorted(reduced, key=lambda axis: -abs(x.strides[axis]))))
 
 
-def is_better_sifted(x: Array, axes: Axes) -> bool:
+def _are_better_sifted(rows: Rows) -> bool:
     """Whether there are many sums, and they are short or lie side by side, as columns do.
 
     A sieve gives each a lane, where this module would copy them into rows and round one at a time.
     """
-    if axes is None or x.size < _SIFTED_FROM or x.itemsize < 2 or not x.dtype.isnative:
-        return False
-    if (plain := plain_rows(x, axes)) is not None:
-        return x.size < _SHORT_ROW * len(plain)
-    rows = in_memory_order((x,), axes)
     # A sieve would copy an array of more axes whole.
     if rows.count < 4 or len(rows.kept) > 2 or len(rows.reduced) > 2:
         return False
@@ -100,9 +97,9 @@ def is_better_sifted(x: Array, axes: Axes) -> bool:
 class _ExactBlocks:
     """The blocks of one array, and the two ways to sum them."""
 
-    def __init__(self, x: Array, axes: Axes, workers: int | None) -> None:
+    def __init__(self, rows: Rows, workers: int | None) -> None:
+        self.rows, [x] = rows, rows.views
         self.source = readable_format(Format.of(x.dtype), FLOAT64)
-        self.rows = rows = in_memory_order((x,), axes)
         self.threads = thread_count(workers, x.size)
         self.is_direct = x.dtype == self.source.dtype and rows.rows_are_contiguous
         size = direct_block_size(x.size, self.threads)
@@ -158,26 +155,37 @@ def round_states(states: Array, target: Format) -> Array:
 
 def exact_states(rows: Array) -> Array:
     """For each row, its limbs and then what was seen. It takes one thread."""
-    return _ExactBlocks(rows, (1,), 1).states()
+    return _ExactBlocks(in_memory_order((rows,), (1,)), 1).states()
 
 
 def exact_total(x: Array, workers: int | None) -> ExactTotal:
     if not x.size:
         return ExactTotal()
-    *limbs, seen = _ExactBlocks(x, None, workers).states()[0].tolist()
+    *limbs, seen = _ExactBlocks(in_memory_order((x,), None), workers).states()[0].tolist()
     return ExactTotal(sum(limb << (32 * place) for place, limb in enumerate(limbs)), seen)
 
 
-def exact_sum(x: Array, axes: Axes, target: Format, workers: int | None) -> Array:
-    """The true sums of an array that is not empty, each rounded once to the target format."""
-    source = readable_format(Format.of(x.dtype), FLOAT64)
-    rows = plain_rows(x, axes)
-    if rows is not None and x.dtype == source.dtype and thread_count(workers, x.size) == 1:
-        out = np.empty(len(rows))
-        _kernel(source)(None, rows, Grid.of(target), out, _NO_STATES, _NONE)
-        if axes is not None:
-            return settle_nans(convert(out, target)).reshape(x.shape[:-1])
-        total = out.item()
-        return np.array(total if total == total else target.nan, target.dtype)
-    blocks = _ExactBlocks(x, axes, workers)
-    return blocks.rounded(target).reshape(blocks.rows.result_shape)
+def exact_sum(
+    x: Array, axes: Axes, target: Format, workers: int | None, sift: Summer | None = None
+) -> Array:
+    """The true sums of an array that is not empty, each rounded once to the target format.
+
+    If a sieve would be quicker, the call is passed on to `sift`.
+    """
+    if axes is None or x.size < _SIFTED_FROM or x.itemsize < 2 or not x.dtype.isnative:
+        sift = None
+    if (plain := plain_rows(x, axes)) is not None:
+        if sift and plain.shape[1] < _SHORT_ROW:
+            return sift(x, axes, target, workers)
+        source = readable_format(Format.of(x.dtype), FLOAT64)
+        if x.dtype == source.dtype and thread_count(workers, x.size) == 1:
+            out = np.empty(len(plain))
+            _kernel(source)(None, plain, Grid.of(target), out, _NO_STATES, _NONE)
+            if axes is not None:
+                return settle_nans(convert(out, target)).reshape(x.shape[:-1])
+            total = out.item()
+            return np.array(total if total == total else target.nan, target.dtype)
+    rows = in_memory_order((x,), axes)
+    if sift and _are_better_sifted(rows):
+        return sift(x, axes, target, workers)
+    return _ExactBlocks(rows, workers).rounded(target).reshape(rows.result_shape)
