@@ -152,6 +152,11 @@ class Failure:
             if isinstance(node, kind) and node.lineno <= line <= node.end_lineno
         ]
 
+    @property
+    def called(self) -> list[str]:
+        """The functions that the line calls, as the user wrote them."""
+        return [ast.unparse(call.func) for call in self.on_the_line(ast.Call)]
+
     def undefined_use(self, name: str) -> Location | None:
         """Numba drops this line if it is in a device function, but says which function that is."""
         callee = re.search(r"resolving callee type: .*<function (\S+)>\)", self.text)
