@@ -66,6 +66,11 @@ class GpuModel:
     adders: Adders
     aliases: tuple[str, ...] = ()
 
+    @property
+    def sm(self) -> int:
+        """The capability as compilers spell it: the 90 of `sm_90`."""
+        return 10 * self.capability[0] + self.capability[1]
+
     def adder(self, a: Format, b: Format, accumulator: Format) -> Adder:
         """For factors in these formats, where float32 means tf32."""
         if a is not b and not a.size == b.size == 1:

@@ -48,7 +48,7 @@ def _check_target(target: str, gpu: GpuModel) -> None:
         others = f", or set gpu to {joined([each.name for each in able], 'or')}" if able else ""
         raise _refusal(
             f"this PTX is for {target}, which the {gpu.name} cannot run;"
-            f" compile it for sm_{gpu.capability[0]}{gpu.capability[1]}{others}"
+            f" compile it for sm_{gpu.sm}{others}"
         )
 
 

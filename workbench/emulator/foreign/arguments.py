@@ -9,14 +9,15 @@ from numpy.lib.array_utils import byte_bounds
 from workbench.arrays.adapter import Array, as_array, dtype_named, is_from, is_on_gpu
 from workbench.emulator.foreign.declarations import Declaration
 from workbench.emulator.machine.inputs import HostArrays, Inputs, word
-from workbench.emulator.machine.memory import Snapshot, round_up
+from workbench.emulator.machine.memory import Snapshot
+from workbench.emulator.ptx.bytecode import round_up
 
 
 class _Mismatch(Exception):
     """Its argument says what is wrong with a value, as the rest of a sentence."""
 
 
-def on_host(value: Any) -> Any:
+def as_view(value: Any) -> Any:
     """A tensor as a view of its memory. Anything else stays as it is."""
     return as_array(value) if is_from(value, "torch", "Tensor") and not is_on_gpu(value) else value
 
@@ -53,7 +54,7 @@ class Arguments:
         def viewed(value: Any) -> Any:
             if isinstance(value, tuple):
                 return getattr(value, "_make", tuple)(map(viewed, value))
-            return on_host(value)
+            return as_view(value)
 
         self.values = [viewed(value) for _, value in named]
         pairs = zip((name for name, _ in named), self.values, strict=True)

@@ -20,7 +20,7 @@ from workbench.emulator.foreign.launching import (
 )
 from workbench.emulator.machine.geometry import Geometry
 from workbench.emulator.machine.launch import PATIENCE
-from workbench.emulator.ptx.cpp import CppError, compiled_cpp
+from workbench.emulator.ptx.cpp import CppError, compile_cpp
 from workbench.emulator.ptx.mistakes import refused_by
 from workbench.emulator.ptx.parser import is_foreign
 from workbench.emulator.run import Run
@@ -73,14 +73,14 @@ def ptx_of_cpp(
         raise TypeError("options is a list of NVRTC's options, such as ['-DTILE=16']")
     name = str(path.absolute()) if path else f"<cuda {zlib.crc32(text.encode()):08x}>"
     linecache.cache[name] = len(text), None, [f"{line}\n" for line in text.split("\n")], name
-    ours = f"-arch=compute_{gpu.capability[0]}{gpu.capability[1]}", "-lineinfo", *_headers()
+    ours = f"-arch=compute_{gpu.sm}", "-lineinfo", *_headers()
     # NVRTC takes an option and its value only as one word.
     theirs = re.sub(r"(?m)^(-[IDU])\n", r"\1", "\n".join(map(os.fspath, options))).splitlines()
     folder = [f"-I{path.absolute().parent if path else Path.cwd()}"]
     instance = entry if isinstance(entry, str) and "<" in entry else ""
     try:
         flags = tuple(map(os.fsencode, (*ours, *folder, *theirs)))
-        code, _, symbol = compiled_cpp(text, name, flags, instance=instance)
+        code, _, symbol = compile_cpp(text, name, flags, instance=instance)
     except CppError as error:
         raise _compile_error(str(error)) from None
     return str(code, "utf-8", "replace"), symbol or entry

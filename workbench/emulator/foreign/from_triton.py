@@ -127,7 +127,7 @@ def _declared(known: Declaration, name: str, kind: str) -> Declaration:
 
 def _capability(gpu: GpuModel, arch: Any) -> int:
     if arch is None:
-        return 10 * gpu.capability[0] + gpu.capability[1]
+        return gpu.sm
     if not (found := re.fullmatch(r"sm_?(\d{2,3})", str(arch))):
         raise ValueError(f"arch is an architecture such as 'sm80', not {arch!r:.60}")
     return int(found[1])

@@ -9,7 +9,7 @@ from typing import Any, Final
 from workbench.arrays.adapter import as_count
 from workbench.emulator.driver.attributes import most_shared_bytes
 from workbench.emulator.foreign.admission import admit
-from workbench.emulator.foreign.arguments import Arguments, on_host, signature
+from workbench.emulator.foreign.arguments import Arguments, as_view, signature
 from workbench.emulator.foreign.declarations import declarations
 from workbench.emulator.machine.geometry import Geometry
 from workbench.emulator.machine.inputs import Inputs
@@ -78,7 +78,7 @@ def launched(program: Bytecode, geometry: Geometry, inputs: Inputs, setting: Set
     """For a public function to call itself, so that a warning names the user's line."""
     launch = Launch(program, geometry, inputs, setting)
     launch.run()
-    if (run := Run([launch], on_host)).approximations:
+    if (run := Run([launch], as_view)).approximations:
         warnings.warn(approximations_warning(run), stacklevel=3)
     return run
 

@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from workbench.arrays.adapter import Array
 from workbench.emulator.errors import LaunchError
 from workbench.emulator.machine.state import REGION
-from workbench.emulator.ptx.bytecode import SPACES, Bytecode
+from workbench.emulator.ptx.bytecode import SPACES, Bytecode, round_up
 from workbench.emulator.ptx.parser import Variable
 
 # Arrays lie this far apart, so that a stray index never finds another.
@@ -27,10 +27,6 @@ _GAPS: Final = {"shared": 1 << 23, "local": 1 << 16}  # These addresses must fit
 _MOST_SHARED_ARRAYS: Final = 251
 _ALIGNMENT: Final = 256  # That of a GPU's allocations.
 _LOCAL_LIMIT: Final = 1 << 30
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def element_of(array: str, index: int) -> str:

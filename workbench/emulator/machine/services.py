@@ -12,7 +12,7 @@ from typing import Any, Final
 import numpy as np
 
 from workbench.arrays.adapter import Array
-from workbench.emulator.machine.memory import Memory, round_up
+from workbench.emulator.machine.memory import Memory
 from workbench.emulator.machine.state import Machine
 from workbench.emulator.ptx.bytecode import (
     ALL_LANES,
@@ -23,6 +23,7 @@ from workbench.emulator.ptx.bytecode import (
     Bytecode,
     Code,
     Mode,
+    round_up,
 )
 from workbench.emulator.ptx.matrices import INTEGERS, Fragment
 from workbench.numerics import formats
@@ -45,7 +46,7 @@ class Stop(Exception):
 
 
 def adder_for(gpu: GpuModel, a: Fragment, b: Fragment, c: Fragment) -> Adder:
-    instruction: Any = "wmma" if a.is_opaque else "mma.sync"
+    instruction = "wmma" if a.is_opaque else "mma.sync"
     return gpu.warp_adder(instruction, *(_FORMATS[each.type] for each in (a, b, c)))
 
 
@@ -192,7 +193,7 @@ def _float8(pattern: int, source: str, target: str) -> int:
         wide = value.astype(np.float32)
     if np.isnan(wide[0]):
         return (1 << 8 * wanted.size - 1) - 1
-    largest = {"e4m3": 448, "e5m2": 57344}.get(target, np.inf)
+    largest = wanted.largest if wanted.size == 1 else np.inf
     return int(formats.convert(wide.clip(-largest, largest), wanted).view(wanted.unsigned)[0])
 
 

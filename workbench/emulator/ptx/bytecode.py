@@ -153,6 +153,10 @@ SPACES: Final = {"shared": (1 << 24, 1 << 31), "local": (1 << 31, 1 << 32), "glo
 Operand = int | str
 
 
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
 def word_of(parameter: str, offset: int) -> str:
     """The register that holds this byte of a parameter."""
     return f"{parameter}+{offset // 8}"

@@ -12,7 +12,7 @@ from typing import Final
 
 from workbench.emulator.errors import KernelError, Location
 from workbench.emulator.ptx.assembler import Assembler
-from workbench.emulator.ptx.bytecode import CALL_STACK, HEAP, Code, Operand, word_of
+from workbench.emulator.ptx.bytecode import CALL_STACK, HEAP, Code, Operand, round_up, word_of
 from workbench.emulator.ptx.expansion import (
     Expansion,
     Family,
@@ -107,7 +107,7 @@ class Calls:
             for variable in self._locals(expansion.function):
                 expansion.names[variable] = f"{name}:{variable}"
                 expansion.emit(Code.MOVE, f"{name}:{variable}", _TOP, bits=64)
-                size = -(-out.variables[variable].size // 16) * 16
+                size = round_up(out.variables[variable].size, 16)
                 expansion.emit(Code.ADD, _TOP, _TOP, size, bits=64)
             expansion.expand(first)
             expansion.emit(Code.BRANCH, offset=f"{name}:leave")
@@ -179,7 +179,7 @@ class Calls:
         slots = [{"offset": 8 * k, "bits": 64, "alignment": 8} for k in range(len(kept))]
         for register, slot in zip(kept, slots, strict=True):
             out.emit(Code.STORE, a=_TOP, b=register, **slot)
-        frame = -(-len(kept) // 2) * 16
+        frame = round_up(8 * len(kept), 16)
         out.emit(Code.ADD, _TOP, _TOP, frame, bits=64)
         for inner, outer in (pair for p in callee.parameters for pair in words(p.size, p.name)):
             out.emit(Code.MOVE, inner, outer, bits=64)
@@ -189,7 +189,7 @@ class Calls:
         out.mark(label)
         for inner, outer in (pair for p in callee.returns for pair in words(p.size, p.name)):
             out.emit(Code.MOVE, outer, inner, bits=64)
-        sizes = (-(-self._out.variables[each].size // 16) * 16 for each in self._locals(callee))
+        sizes = (round_up(self._out.variables[each].size, 16) for each in self._locals(callee))
         out.emit(Code.SUBTRACT, _TOP, _TOP, frame + sum(sizes), bits=64)
         for register, slot in zip(kept, slots, strict=True):
             out.emit(Code.LOAD, register, _TOP, **slot)

@@ -9,14 +9,14 @@ class CppError(Exception):
 
 
 @functools.lru_cache(maxsize=256)
-def compile_cpp(
+def _cached_cpp(
     source: str, name: str, options: tuple[bytes, ...], target: str = "ptx"
 ) -> tuple[bytes, str]:
     """The PTX or the LTO IR, and the compiler's warnings."""
-    return compiled_cpp(source, name, options, target)[:2]
+    return compile_cpp(source, name, options, target)[:2]
 
 
-def compiled_cpp(
+def compile_cpp(
     source: str, name: str, options: tuple[bytes, ...], target: str = "ptx", instance: str = ""
 ) -> tuple[bytes, str, str]:
     """The same and a template `instance`'s symbol. It is not kept, since a header may change."""
@@ -54,7 +54,7 @@ class DriverlessProgram:
 
         name, options = self._options.name, tuple(self._options.as_bytes("nvrtc"))
         try:
-            code, log = compile_cpp(self._source, name, options, target)
+            code, log = _cached_cpp(self._source, name, options, target)
         except CppError as error:
             raise NVRTCError(f"NVRTC_ERROR_COMPILATION, compilation log:\n\n{error}") from None
         if log:

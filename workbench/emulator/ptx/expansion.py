@@ -252,9 +252,9 @@ class Expansion:
         """The register that a `[base+offset]` starts from, as 64 bits, and the offset."""
         base, offset = split_address(text)
         address = self.operand(base)
-        return self.step(Code.MOVE, address, bits=32) if self._declaration(
-            base
-        ) else address, offset
+        if self._declaration(base):
+            address = self.step(Code.MOVE, address, bits=32)
+        return address, offset
 
 
 def split_address(text: str) -> tuple[str, int]:
