@@ -20,12 +20,15 @@ import numpy as np
 from workbench.arrays.adapter import Array, is_from
 from workbench.arrays.frames import Column, LazyValues, as_frame, labels_of
 from workbench.arrays.nested import (
-    CACHES,
+    BUILT_IN,
+    CACHE_MODULE,
     SEQUENCES,
     Keys,
+    boxed,
     cache_parts,
     check_depth,
     comparable,
+    is_torch_option,
     parts_of,
 )
 
@@ -75,8 +78,7 @@ def spelled(x: Any) -> tuple[str, str | memoryview] | None:
     for kind, name, spell in _SPELLINGS:
         if isinstance(x, kind):
             return name, spell(x)
-    is_torchs = any(is_from(x, "torch", name) for name in ("dtype", "device", "qscheme"))
-    return ("torch", str(x)) if is_torchs else None
+    return ("torch", str(x)) if is_torch_option(x) else None
 
 
 class _Gapped(NamedTuple):
@@ -147,7 +149,7 @@ def _from_libraries(x: Any) -> Any:
 def _way_out(x: Any) -> str:
     if hasattr(x, "state_dict"):
         return "pass its state_dict()"
-    if is_from(x, CACHES, "Cache"):
+    if is_from(x, CACHE_MODULE, "Cache"):
         return "call the model with use_cache=False, or pass only its logits"
     if is_from(x, "polars", "LazyFrame"):
         return "collect() it first"
@@ -156,8 +158,7 @@ def _way_out(x: Any) -> str:
 
 def _array_of(x: Any) -> Array:
     if spelled(x):
-        (holder := np.empty((), object))[()] = x
-        return holder
+        return boxed(x)
     try:
         return comparable(x)
     except TypeError:
@@ -168,10 +169,8 @@ def _array_of(x: Any) -> Array:
 
 def _block(array: Array) -> ElementBlock:
     name = "object" if array.dtype.kind in "OSUT" else array.dtype.name
-    if _X87 and array.dtype.type in (
-        np.longdouble,
-        np.clongdouble,
-    ):  # NumPy's name counts the padding.
+    # NumPy's name for a long double counts the padding.
+    if _X87 and array.dtype.type in (np.longdouble, np.clongdouble):
         name = "float80" if array.dtype.char == "g" else "complex160"
     return ElementBlock(name, array.shape, lambda: [array])
 
@@ -201,7 +200,7 @@ def contents(x: Any, keys: Keys = ()) -> NamedParts | ElementBlock:
     """One level of a value. `keys` says where it is in its nest, for errors."""
     check_depth(keys)
     try:
-        if type(x) not in (np.ndarray, list, tuple, dict, float, int, str):
+        if type(x) not in BUILT_IN:
             x = _from_libraries(x)
         if isinstance(x, Set):
             kind = "frozenset" if isinstance(x, frozenset) else "set"

@@ -23,13 +23,18 @@ _PLAIN: Final = (
     *(NoneType, str, bytes, bytearray, numbers.Rational, range, enum.Enum, type, np.dtype),
     *(PurePath, datetime.date, datetime.timedelta),
 )
-_PLAIN_IN_TORCH: Final = ("dtype", "device", "qscheme")
-CACHES: Final = "transformers.cache_utils"
+CACHE_MODULE: Final = "transformers.cache_utils"
 _CACHE_LAYERS: Final = {"DynamicLayer", "DynamicSlidingWindowLayer"}  # Only keys and values.
-_BUILT_IN: Final = {np.ndarray, list, tuple, dict, float, int, str}
+BUILT_IN: Final = {np.ndarray, list, tuple, dict, float, int, str}
 
 Keys = tuple[Any, ...]
 Value = TypeVar("Value")
+
+
+def boxed(x: Any) -> Array:
+    """As the one object in an array with no axes, even if it is a sequence."""
+    (holder := np.empty((), object))[()] = x
+    return holder
 
 
 def host_array(x: Any) -> Array:
@@ -41,8 +46,11 @@ def host_array(x: Any) -> Array:
     if _is_numbers(x):
         array = np.asarray(x)  # NumPy rounds integers to floats if no one integer type has them.
         return np.array(x, object) if isinstance(x[0], int) and array.dtype.kind == "f" else array
-    (holder := np.empty((), object))[()] = x
-    return holder
+    return boxed(x)
+
+
+def is_torch_option(x: Any) -> bool:
+    return any(is_from(x, "torch", name) for name in ("dtype", "device", "qscheme"))
 
 
 def is_plain(x: Any) -> bool:
@@ -51,7 +59,7 @@ def is_plain(x: Any) -> bool:
         return all(map(is_plain, x))
     if isinstance(x, (*SEQUENCES, Mapping)):
         return not len(x)
-    return isinstance(x, _PLAIN) or any(is_from(x, "torch", name) for name in _PLAIN_IN_TORCH)
+    return isinstance(x, _PLAIN) or is_torch_option(x)
 
 
 def comparable(x: Any) -> Array:
@@ -109,16 +117,16 @@ def _layer_parts(layer: Any) -> Any:
 
 def cache_parts(x: Any) -> Any:
     """What a transformers key-value cache holds. Anything else is returned."""
-    if is_from(x, CACHES, "EncoderDecoderCache"):
+    if is_from(x, CACHE_MODULE, "EncoderDecoderCache"):
         return x.self_attention_cache, x.cross_attention_cache
-    if is_from(x, CACHES, "Cache") and hasattr(x, "layers"):
+    if is_from(x, CACHE_MODULE, "Cache") and hasattr(x, "layers"):
         return list(map(_layer_parts, x.layers))
     return x
 
 
 def unwrapped(x: Any) -> Any:
     """With a frame, a column or a cache in a form whose parts can be compared."""
-    return x if type(x) in _BUILT_IN else cache_parts(as_frame(x))
+    return x if type(x) in BUILT_IN else cache_parts(as_frame(x))
 
 
 def _leaves(x: Any, keys: Keys, change: Callable[[Any], Any]) -> Iterator[tuple[Keys, Any]]:

@@ -18,7 +18,7 @@ from workbench.arrays.nested import is_plain
 from workbench.diagnose.diff.bias import SAMPLE, SIGNIFICANT, Bias, find_bias
 from workbench.diagnose.diff.sizes import is_far, noise_floor
 from workbench.diagnose.progress import Progress
-from workbench.numerics.bits import patterns_of, ulps, with_bits
+from workbench.numerics.bits import ulps, with_bits
 from workbench.numerics.formats import FORMATS, holds_floats
 from workbench.words import ambiguous_truth
 
@@ -121,8 +121,6 @@ def _differs(a: Array, b: Array, nests_differ: NestsDiffer) -> Array:
         return np.asarray(a != b)
     if a.dtype.type is np.longdouble:  # A long double has bytes of padding.
         return np.asarray(((a != b) & ((a == a) | (b == b))) | (np.signbit(a) != np.signbit(b)))
-    if holds_floats(a):
-        return np.asarray(patterns_of(a) != patterns_of(b))
     raw = f"{'u' if a.itemsize in (1, 2, 4, 8) else 'V'}{a.itemsize}"
     return np.asarray(a.view(raw) != b.view(raw))
 
@@ -147,10 +145,8 @@ class _Comparer:
                 p, q = (
                     _element(x, places[0], g[places[0]]) for x, g in zip((a, b), gaps, strict=True)
                 )
-                found.values, found.map = (
-                    (p, q),
-                    np.zeros(np.minimum((rows, columns), MAP_SHAPE), np.int64),
-                )
+                found.values = p, q
+                found.map = np.zeros(np.minimum((rows, columns), MAP_SHAPE), np.int64)
             paired, places = places[~is_lone[places]], places + start
             down, across = found.map.shape
             parts = places // columns * down // rows * across + places % columns * across // columns

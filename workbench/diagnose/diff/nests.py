@@ -1,6 +1,7 @@
 """Go through two nests side by side, down to their pairs of arrays."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
@@ -58,13 +59,9 @@ def _with_index(x: Any, other: Any) -> Any:
     if labels.name is None or labels.name in x or labels.name not in other:
         return x
     shown = Labels(labels.values, labels.name, False, labels.is_from_text)
-    columns = {name: (lambda name=name: _relabelled(x[name], shown)) for name in x}
+    columns = {name: (lambda name=name: replace(x[name], labels=shown)) for name in x}
     index = Column(np.asarray(labels.values), is_from_text=labels.is_from_text)
     return LazyValues({labels.name: lambda: index, **columns}, shown)
-
-
-def _relabelled(x: Column, labels: Labels) -> Column:
-    return Column(x.values, x.missing, labels, x.names, x.is_from_text)
 
 
 def _is_bytes(x: Any) -> bool:

@@ -76,11 +76,9 @@ def diff_steps(
             left_out |= first.left_out | second.left_out
             continue
         found = diff_arrays(first, second, bar)
-        arrays, left_out, notes = (
-            arrays | found.arrays,
-            left_out | found.left_out,
-            found.notes or notes,
-        )
+        arrays |= found.arrays
+        left_out |= found.left_out
+        notes = found.notes or notes
         if key and found.verdict == "differ":
             first_step, later = key[-1], sum(map(bool, steps)) - done
             headline = (

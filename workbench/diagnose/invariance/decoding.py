@@ -10,7 +10,7 @@ import numpy as np
 from workbench.diagnose.invariance.inputs import MASK, CallInputs
 from workbench.diagnose.invariance.padding import blanked, heeds_positions
 from workbench.diagnose.invariance.questions import Change, Untriable, require_one_answer
-from workbench.diagnose.invariance.subject import CACHES, Parts, Subject, parts_in
+from workbench.diagnose.invariance.subject import CACHE_NAMES, Parts, Subject, parts_in
 
 _STEPS: Final = 8
 
@@ -27,11 +27,11 @@ def _begun(f: Subject, x: CallInputs) -> tuple[Any, str, Any]:
         raise Untriable(
             "f takes no use_cache; pass the model, or a dict for its keywords"
         ) from None
-    for name in CACHES:
+    for name in CACHE_NAMES:
         if (cache := _cache_in(result, name)) is not None:
             return result, name, cache
     # It may return the logits alone, and still fill a cache that it is handed.
-    for name in CACHES if "transformers" in sys.modules else ():
+    for name in CACHE_NAMES if "transformers" in sys.modules else ():
         cache = sys.modules["transformers"].DynamicCache()
         result = f.call(x, use_cache=True, **{name: cache})
         if cache.get_seq_length():
@@ -40,7 +40,9 @@ def _begun(f: Subject, x: CallInputs) -> tuple[Any, str, Any]:
 
 
 def _answer(result: Any) -> Parts:
-    return {name: x for name, x in parts_in(result).items() if name.split("/")[0] not in CACHES}
+    return {
+        name: x for name, x in parts_in(result).items() if name.split("/")[0] not in CACHE_NAMES
+    }
 
 
 def _decoded(has_positions: bool, f: Subject, x: CallInputs) -> tuple[Parts, Parts]:

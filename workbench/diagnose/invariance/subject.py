@@ -16,7 +16,7 @@ from workbench.arrays.nested import Keys, by_name, comparable, flattened
 from workbench.diagnose.invariance.inputs import CallInputs, placed
 from workbench.numerics.formats import FORMATS
 
-CACHES: Final = ("cache", "past_key_values")  # transformers has used both names.
+CACHE_NAMES: Final = ("cache", "past_key_values")  # transformers has used both.
 Parts: TypeAlias = dict[str, Array]
 
 

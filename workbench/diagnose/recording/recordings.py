@@ -99,7 +99,8 @@ def _site(fields: list[Any]) -> Site:
     return Site(*where, operator, module, phase, int(place), forward)
 
 
-def _chosen_steps(first_line: bytes) -> range | None:
+def _read_header(first_line: bytes) -> range | None:
+    """Check the format and the version, and give the steps that were chosen."""
     try:
         header = json.loads(first_line)
         name, version, steps = header["format"], header["version"], header.get("steps")
@@ -119,7 +120,7 @@ def _chosen_steps(first_line: bytes) -> range | None:
 
 def _read(file: IO[bytes]) -> Contents:
     lines = iter(functools.partial(file.readline, _LONGEST_LINE), b"")
-    found = Contents([], [], _chosen_steps(next(lines, b"")), "cut", "")
+    found = Contents([], [], _read_header(next(lines, b"")), "cut", "")
     sites, samples = list[Site](), dict[int, dict[int, RowSample]]()
 
     def value(fields: list[Any]) -> Value:
@@ -207,7 +208,7 @@ class Recording:
         recording = cls()
         with Path(path).expanduser().open("rb") as file:
             try:
-                _chosen_steps(first_line := file.readline(1024))
+                _read_header(first_line := file.readline(1024))
             except ValueError as error:
                 raise ValueError(f"{path}: {error}") from None
             recording._file.write(first_line)

@@ -207,11 +207,11 @@ def _elements(value: ast.expr) -> list[tuple[Any, ast.expr]]:
     return []
 
 
-def _stored(target: Reference, value: ast.expr, others: list[ast.AST]) -> list[Clause]:
+def _stored(target: Reference, value: ast.expr) -> list[Clause]:
     elements = _elements(value)
     if 0 < len(elements) <= _MOST_ELEMENTS:
-        return [each for key, part in elements for each in _stored(target.at(key), part, others)]
-    return [_clause([value, *others], (target,))]
+        return [each for key, part in elements for each in _stored(target.at(key), part)]
+    return [_clause([value], (target,))]
 
 
 def _header(node: ast.AST) -> list[ast.AST]:
@@ -238,15 +238,15 @@ def _for_effect(call: ast.Call) -> Clause:
 def _clauses(node: ast.AST) -> list[Clause]:
     match node:
         case ast.Return(value) | ast.Expr(ast.Yield(value)) if value:
-            return _stored(Reference(RESULT), value, [])
+            return _stored(Reference(RESULT), value)
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
             return [_clause([*pair]) for pair in zip(targets, values, strict=True)]
         case ast.Assign([target], value) if _elements(value) and (reference := _reference(target)):
-            return _stored(reference, value, [])
+            return _stored(reference, value)
         case ast.Expr(ast.Call(ast.Attribute(owner, "append"), [value])) if log := _reference(
             owner
         ):
-            return _stored(log.at(-1), value, [])  # Or each pass would hash the whole list.
+            return _stored(log.at(-1), value)  # Or each pass would hash the whole list.
         case ast.Expr(ast.Call(ast.Attribute(owner, "resize"))) if array := _reference(owner):
             return [_clause(_header(node), (array,))._replace(topics=("copy",))]
         case ast.Expr(ast.Call() as call):

@@ -19,7 +19,7 @@ from workbench.diagnose.recording.recordings import ending_of, events_in_words
 from workbench.diagnose.recording.rows import is_permutation, overlap
 from workbench.diagnose.recording.search import Lockstep
 from workbench.diagnose.recording.statements import statements_in
-from workbench.words import counted
+from workbench.words import counted, joined
 
 RUN_NAMES: Final = ("first", "second")
 _MOST_LISTED: Final = 6
@@ -80,8 +80,7 @@ def _named(value: Value) -> str:
 def _listed(words: list[str]) -> str:
     words = list(dict.fromkeys(words))
     more = [f"{len(words) - _MOST_LISTED:,} more"] if len(words) > _MOST_LISTED else []
-    *others, last = words[:_MOST_LISTED] + more
-    return f"{', '.join(others)} and {last}" if others else last
+    return joined(words[:_MOST_LISTED] + more)
 
 
 def _agree(a: Value, b: Value) -> bool:
