@@ -56,9 +56,8 @@ def _named(n: int) -> Iterator[Known]:
         "canonical", recipes.CANONICAL, "128 lanes in tiles of 4096, halved, then pairwise", True
     )
     for block in (1, 8, 16, 32, 64, 128)[: 1 + 5 * (n > 8)]:
-        yield Known(
-            f"split in the middle{f', down to folds of {block}' * (block > 1)}", Splits(block, 1)
-        )
+        folds = f", down to folds of {block}" if block > 1 else ""
+        yield Known(f"split in the middle{folds}", Splits(block, 1))
 
 
 def _torch(n: int) -> Iterator[Known]:
@@ -101,7 +100,7 @@ def _lanes(n: int) -> Iterator[Known]:
     for (vectors, lanes), (after, across) in itertools.product(shapes, (_HALVES, _PAIRS, _FOLD)):
         if (width := vectors * lanes) >= n or (lanes == 2 and across is not HALVING):
             continue
-        name = f"{f'{vectors} vectors of ' * (vectors > 1)}{lanes} lanes, then {after}"
+        name = f"{f'{vectors} vectors of ' if vectors > 1 else ''}{lanes} lanes, then {after}"
         yield Known(name, body := Columns(width, Columns(lanes, across)))
         if n % width:
             yield Known(f"{name}, then the rest one by one", WithTail(width, body))

@@ -62,7 +62,9 @@ def _hints(a: Arrays, b: Arrays) -> list[str]:
         return len({x.replace(part, "") for x in first} & {x.replace(part, "") for x in second})
 
     best = max(["module.", "_orig_mod.", *starts[:8]], key=gain)
-    return [f"{gain(best):,} more would pair up with {option('rename', best)}"] * bool(gain(best))
+    return (
+        [f"{gain(best):,} more would pair up with {option('rename', best)}"] if gain(best) else []
+    )
 
 
 def diff_arrays(a: Arrays, b: Arrays, bar: Progress) -> Diff:

@@ -112,10 +112,11 @@ class Diff:
             )
         if self.kinds.keys() <= {"mismatched", "unread"}:
             return f"They do not match up, in {counted(len(self.differing), 'array')}"
-        words = f"{self.count:,} of {counted(self.size, 'element')} differ{'s' * (self.count == 1)}"
+        verb = "differs" if self.count == 1 else "differ"
+        words = f"{self.count:,} of {counted(self.size, 'element')} {verb}"
         if len(self.arrays) > 1:
             words += f", in {len(self.differing):,} of {len(self.arrays):,} arrays"
-        return words + f", by up to {counted(self.max_ulps, 'ulp')}" * bool(self.max_ulps)
+        return f"{words}, by up to {counted(self.max_ulps, 'ulp')}" if self.max_ulps else words
 
     @property
     def causes(self) -> list[str]:

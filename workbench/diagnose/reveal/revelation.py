@@ -285,7 +285,7 @@ class Revelation:
         ]
         if "tree" in changed and self.order and other.order and "n" not in changed:
             leaves = first_unshared(self.order, other.order).tolist()
-            listed = ", ".join(map(str, leaves[:6])) + ", ..." * (len(leaves) > 6)
+            listed = ", ".join(map(str, leaves[:6])) + (", ..." if len(leaves) > 6 else "")
             found.insert(0, f"tree: only the first has a total of just the leaves {listed}")
         return found
 

@@ -91,8 +91,8 @@ class _Search:
         fresh += hard + trials.towering(self._everything)
         if box.n > 2 and (model := self._without_tree(EXACT, prober, hard + fresh)):
             # A lost bit may show only on inputs that are made for the order.
-            doubt = prober.is_narrow and box.n > EXACT_UP_TO
-            return "exact", model, "float64 additions in an unusual order could pass too" * doubt
+            doubt = "float64 additions in an unusual order could pass too"
+            return "exact", model, doubt if prober.is_narrow and box.n > EXACT_UP_TO else ""
         try:
             # A few leaves show cheaply whether it is a tree at all, and how far it can count.
             small = self._probed(prober, sample, trials.among(sample, 60) + hard)

@@ -53,11 +53,10 @@ def adder_words(block: int, fraction_bits: int, probed: int) -> str:
     )
 
 
-def described(model: RevealedSum) -> str:
+def _additions(model: RevealedSum) -> list[str]:
     if cores := model.cores:
         parts = [adder_words(cores.adder.block, cores.adder.fraction_bits, model.n), cores.formats]
-        parts += [f"as the modelled tensor cores of {cores.owners}"] if cores.owners else []
-        return "; ".join(parts + ([f"then {model.scaling}"] if model.scaling else []))
+        return parts + ([f"as the modelled tensor cores of {cores.owners}"] if cores.owners else [])
     places, counts = np.unique(model.widths, return_counts=True)
     if isinstance(way := model.way, Algorithm):
         parts = [way.words]
@@ -76,5 +75,10 @@ def described(model: RevealedSum) -> str:
         parts.append(
             f"{model.fused.sum():,} of {counted(model.n, 'product')} fused or kept unrounded"
         )
-    parts += [f"each term first rounded to {model.terms}"] * bool(model.terms)
-    return "; ".join([*parts, *[f"then {model.scaling}"] * bool(model.scaling)])
+    if model.terms:
+        parts.append(f"each term first rounded to {model.terms}")
+    return parts
+
+
+def described(model: RevealedSum) -> str:
+    return "; ".join(_additions(model) + ([f"then {model.scaling}"] if model.scaling else []))
