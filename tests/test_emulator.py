@@ -438,6 +438,10 @@ def test_arguments_that_are_refused():
     ):
         with pytest.raises((TypeError, ValueError), match=cause):
             wb.emulate(*arguments)
+    with pytest.raises(ValueError, match="has 1 block, so no block 1"):
+        wb.emulate(copy, 1, 1, x, out := x.copy()).steps(x, out, block=1)
+    with pytest.raises(TypeError, match=r"takes 1 argument \(x\), not 0"):
+        wb.emulate(cuda.jit(lambda x: None), 1, 1)
     with pytest.raises(wb.KernelError, match="Numba cannot compile copy"):
         wb.emulate(copy, 1, 1, x, 3)
     with pytest.raises(wb.KernelError, match="bytes of shared memory"):

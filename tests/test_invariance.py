@@ -188,6 +188,16 @@ def test_a_dict_is_cut_and_shuffled_together_and_may_be_keywords():
         wb.check_invariance(len, {"input_ids": [[1, 2], [3]]})
 
 
+def test_a_count_that_takes_in_the_padding_is_another_question():
+    def mean(batch):
+        return (batch["input_ids"] * batch["attention_mask"]).mean(1)
+
+    ids = np.array([[3, 4, 5, 6], [7, 8, 9, 2]])
+    batch = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    report = wb.check_invariance(mean, batch, changes="zeros")
+    assert report.skipped["zeros"].endswith("f reads a fixed place, or counts the padding")
+
+
 def test_token_ids_that_give_drifting_bfloat16_in_numpy():
     embedding = oracles.sensitive((9, 64), "bfloat16")
 

@@ -20,6 +20,7 @@ from workbench.emulator.ptx.archive import built_in_ptx
 from workbench.emulator.ptx.compiler import compile_kernel
 from workbench.emulator.ptx.decoder import decode
 from workbench.emulator.run import Run, approximations_warning
+from workbench.words import counted
 
 
 def _argument(value: Any, name: str) -> Any:
@@ -42,8 +43,8 @@ def _argument(value: Any, name: str) -> Any:
 def _named(kernel: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
     names = list(inspect.signature(kernel.py_func).parameters)
     if len(names) != len(arguments):
-        takes = f"{kernel.__name__} takes {len(names)} arguments ({', '.join(names)})"
-        raise TypeError(f"{takes}, not {len(arguments)}")
+        takes = f"{counted(len(names), 'argument')} ({', '.join(names)})"
+        raise TypeError(f"{kernel.__name__} takes {takes}, not {len(arguments)}")
     return {name: _argument(value, name) for name, value in zip(names, arguments, strict=True)}
 
 

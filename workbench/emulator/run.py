@@ -16,7 +16,7 @@ from workbench.emulator.findings import Finding, in_a_library, summary, without_
 from workbench.emulator.machine.launch import Launch
 from workbench.emulator.ptx.bytecode import Approximation
 from workbench.orders import Order
-from workbench.words import ambiguous_truth
+from workbench.words import ambiguous_truth, counted
 
 
 @ambiguous_truth("`.findings`")
@@ -77,7 +77,7 @@ class Run:
     def steps(self, x: Any, out: Any, index: Any = 0, *, block: int = 0) -> list[Step]:
         """One block's shuffles and barriers, as it helps to add `x` into `out[index]`."""
         if as_count(block, "block") >= (blocks := self._shapes[0][0]):
-            raise ValueError(f"the launch has {blocks} blocks, so no block {block}")
+            raise ValueError(f"the launch has {counted(blocks, 'block')}, so no block {block}")
         return steps(self.launches, self._array(x, "x"), self._element(out, index), block)
 
     def _tree(self, x: Any, out: Any, index: Any) -> tuple[Order, Array, Array]:

@@ -113,7 +113,7 @@ def _tokens_are_no_question(at: int | None, has_positions: bool, f: Subject, x: 
     results = _with_tokens(_DRASTIC, at, has_positions, f, x)
     shifts = "positions shift with the padding; have f pass on position_ids"
     if is_another_answer(f, *results):
-        why = "f reads a fixed place, or has_positions the padding"
+        why = "f reads a fixed place, or counts the padding"
         raise Untriable(
             f"{OTHER_ANSWER}: {why}{f', or {shifts}' if at == 0 and not has_positions else ''}"
         )
