@@ -65,7 +65,7 @@ def with_table(page: str, name: str, table: str) -> str:
 def faults(name: str, ran: "subprocess.CompletedProcess[str]") -> list[str]:
     if not has_table(ran):
         return [f"it failed, so its table stays as it was:\n{ran.stderr}"]
-    if ran.returncode and "MISSED" not in ran.stdout:
+    if ran.returncode and misses.MARK not in ran.stdout:
         return [f"it ended with status {ran.returncode}"]
     return misses.unexplained(name, ran.stdout)
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from benchmarks.timing import duration, interleaved, judged
+from benchmarks.misses import judged
+from benchmarks.timing import duration, interleaved
 
 N = 10**7
 ROUNDS = 41
@@ -20,24 +21,20 @@ class Contest(NamedTuple):
     rest: float = 0
 
 
-def report(races: Callable[[str], Iterator[Contest]], subject: str) -> bool:
+def table(races: Callable[[str], Iterator[Contest]], subject: str) -> Iterator[str]:
     cells: dict[tuple[str, str], list[str]] = {}
     targets: dict[tuple[str, str], float] = {}
-    holds = True
     for dtype in ("float32", "float64"):
         for race in races(dtype):
             runs = {"ours": race.ours} | {name: run for name, (run, _) in race.rivals.items()}
             times = interleaved(runs, race.rounds, race.calls, race.rest)
             for name, (_, target) in race.rivals.items():
                 ratio, key = times["ours"] / times[name], (race.work, name)
-                holds &= target is None or ratio <= target
                 cell = f"{judged(ratio, target)} ({duration(times['ours'])})"
                 cells.setdefault(key, []).append(cell)
                 if target is not None:
                     targets[key] = target
-    print(f"| {subject} | Against | Target | float32 | float64 |\n|---|---|---|---|---|")
+    yield f"| {subject} | Against | Target | float32 | float64 |\n|---|---|---|---|---|"
     for key, measured in cells.items():
-        print(
-            "|", " | ".join([*key, f"{targets[key]:.3g}" if key in targets else "", *measured]), "|"
-        )
-    return holds
+        target_cell = f"{targets[key]:.3g}" if key in targets else ""
+        yield f"| {' | '.join([*key, target_cell, *measured])} |"

@@ -12,7 +12,8 @@ import numpy as np
 import xsum
 
 import workbench as wb
-from benchmarks.contests import Contest, N, report
+from benchmarks.contests import Contest, N, table
+from benchmarks.misses import show
 from workbench.arrays.adapter import Array
 
 reduce = partial(wb.reduce, workers=1)
@@ -135,4 +136,4 @@ def races(dtype: str) -> Iterator[Contest]:
 
 
 if __name__ == "__main__":
-    sys.exit(not report(races, "Work"))
+    sys.exit(show(table(races, "Work")))

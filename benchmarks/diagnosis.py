@@ -1,17 +1,20 @@
 """`explain` and `reveal` at 100,000 float32 values."""
 
 import sys
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 import workbench as wb
+from benchmarks.misses import marked, show
 from benchmarks.timing import duration, interleaved
 
 N, SECONDS, CALLS = 100_000, 2.0, 5000
 FPREV_CALLS = 744_016  # What FPRev (Xie et al., 2025) needs for the whole tree of this sum.
 
-if __name__ == "__main__":
+
+def table() -> Iterator[str]:
     x = wb.data.gradient_like(N)
     work = {"explain": partial(wb.explain, x, x.sum()), "reveal": partial(wb.reveal, np.sum, N)}
     times, found = interleaved(work, rounds=5), wb.reveal(np.sum, N)
@@ -46,7 +49,10 @@ if __name__ == "__main__":
             f"Below {FPREV_CALLS:,} calls too",
         ),
     ]
-    print("| At 100,000 values | Takes | Target |\n|---|---|---|")
+    yield "| At 100,000 values | Takes | Target |\n|---|---|---|"
     for name, figure, is_met, target in rows:
-        print(f"| {name} | {figure}{'' if is_met else ' MISSED'} | {target} |")
-    sys.exit(not all(is_met for _, _, is_met, _ in rows))
+        yield f"| {name} | {marked(figure, is_met)} | {target} |"
+
+
+if __name__ == "__main__":
+    sys.exit(show(table()))

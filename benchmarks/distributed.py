@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import workbench as wb
+from benchmarks.misses import judged, show
 from benchmarks.timing import duration
 
 N, TARGETS = 1 << 22, {"mpi4py": 1.1, "torch": 1.3}
@@ -73,21 +74,20 @@ def measure(library: str, size: int) -> list[list[float]]:
         return list(json.loads(Path(folder, "times").read_text()))
 
 
-def report() -> bool:
-    print("| Against | Processes | 4 Mi float32 | 40 Mi | Target |\n|---|---|---|---|---|")
-    holds = True
+def table() -> Iterator[str]:
+    yield "| Against | Processes | 4 Mi float32 | 40 Mi | Target |\n|---|---|---|---|---|"
     for library, name in (("mpi4py", "MPICH's `Allreduce`"), ("torch", "Gloo's `all_reduce`")):
         for size in (2, 4) if importlib.util.find_spec(library) else ():
             times, target = measure(library, size), TARGETS[library] if size == 2 else None
-            cells = [f"**{ours / theirs:.2f}** ({duration(ours)})" for ours, theirs in times]
-            holds &= (is_met := target is None or times[0][0] <= target * times[0][1])
-            verdict = f"{target or ''}{' MISSED' * (not is_met)}"
-            print(f"| {name} | {size} | {' | '.join(cells)} | {verdict} |")
-    return holds
+            cells = [
+                f"{judged(ours / theirs, most)} ({duration(ours)})"
+                for (ours, theirs), most in zip(times, (target, None), strict=True)
+            ]
+            yield f"| {name} | {size} | {' | '.join(cells)} | {target or ''} |"
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         work(*sys.argv[1:])
     else:
-        sys.exit(not report())
+        sys.exit(show(table()))

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 import workbench as wb
+from benchmarks.misses import marked, show
 from benchmarks.timing import duration, interleaved
 from workbench.arrays.adapter import Array
 
@@ -71,7 +73,7 @@ def simulate() -> None:
     print(time.perf_counter() - start, OUT.tobytes().hex())
 
 
-def report() -> bool:
+def table() -> Iterator[str]:
     rivals = {
         "plain": partial(emulated, False),
         "checked": partial(emulated, True),
@@ -88,28 +90,23 @@ def report() -> bool:
     ).split()
     assert totals == OUT.tobytes().hex()
     times = {name: max(after, before[name]) for name, after in interleaved(rivals, 5).items()}
-    print("| Work | Time | Times as fast as the simulator | Target |\n|---|---|---|---|")
-    print(f"| Numba's simulator | {duration(float(seconds))} | | |")
-    holds = True
+    yield "| Work | Time | Times as fast as the simulator | Target |\n|---|---|---|---|"
+    yield f"| Numba's simulator | {duration(float(seconds))} | | |"
     for name, title, target in (
         ("plain", "`emulate`", 500),
         ("checked", "with `.findings` and `.order`", 50),
     ):
         ratio = float(seconds) / times[name]
-        holds &= ratio >= target
-        print(
-            f"| {title} | {duration(times[name])} |"
-            f" **{ratio:,.0f}**{' MISSED' * (ratio < target)} | {target} |"
-        )
-    print(f"| A lesson's launch: `grid_reduce` of 4,096 values | {duration(times['lesson'])} | | |")
+        speed = marked(f"**{ratio:,.0f}**", ratio >= target)
+        yield f"| {title} | {duration(times[name])} | {speed} | {target} |"
+    yield f"| A lesson's launch: `grid_reduce` of 4,096 values | {duration(times['lesson'])} | | |"
     product = interleaved({"product": checked_product}, rounds=3)["product"]
     title = f"A {SIDE} × {SIDE} tiled product on the emulated GPU, compiled, run and checked"
-    print(f"| {title} | {duration(product)}{' MISSED' * (product > 5)} | | 5 s |")
-    return holds and product <= 5
+    yield f"| {title} | {marked(duration(product), product <= 5)} | | 5 s |"
 
 
 if __name__ == "__main__":
     if os.environ.get("NUMBA_ENABLE_CUDASIM"):
         simulate()
     else:
-        sys.exit(not report())
+        sys.exit(show(table()))

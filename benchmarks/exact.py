@@ -8,7 +8,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import workbench as wb
-from benchmarks.contests import Contest, N, report
+from benchmarks.contests import Contest, N, table
+from benchmarks.misses import show
 
 ROUNDS = 15
 
@@ -54,4 +55,4 @@ def races(dtype: str) -> Iterator[Contest]:
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        sys.exit(not report(races, "Statistic"))
+        sys.exit(show(table(races, "Statistic")))

@@ -2,9 +2,10 @@
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from benchmarks.misses import marked, show
 from benchmarks.timing import duration, interleaved
 from workbench import views
 
@@ -28,10 +29,13 @@ def mover(explorer: Any) -> Callable[[], None]:
     return move
 
 
-if __name__ == "__main__":
+def table() -> Iterator[str]:
     names = [name for name in views.__all__ if name.startswith("explore_")]
     times = interleaved({name: mover(getattr(views, name)()) for name in names}, rounds=21)
-    print("| Explorer | Redraw (150 ms) |\n|---|---|")
+    yield "| Explorer | Redraw (150 ms) |\n|---|---|"
     for name, seconds in times.items():
-        print(f"| `{name}` | {duration(seconds)}{' MISSED' * (seconds > TARGET)} |")
-    sys.exit(max(times.values()) > TARGET)
+        yield f"| `{name}` | {marked(duration(seconds), seconds <= TARGET)} |"
+
+
+if __name__ == "__main__":
+    sys.exit(show(table()))

@@ -7,13 +7,14 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import workbench as wb
+from benchmarks.misses import judged, marked, show
 from benchmarks.timing import duration, interleaved
 from workbench.backends import cuda as backend
 from workbench.backends.strategies import STRATEGIES
@@ -37,16 +38,16 @@ def library_sums(x: Any) -> dict[str, Callable[[], object]]:
     return sums
 
 
-def report_shorter(x: Any) -> None:
+def shorter_sums(x: Any) -> Iterator[str]:
     """Here the launch and the Python around it weigh more than the memory. There is no target."""
-    print("\n| Values | `reduce` | The faster library | Ratio |\n|---|---|---|---|")
+    yield "\n| Values | `reduce` | The faster library | Ratio |\n|---|---|---|---|"
     for n in SHORTER:
         times = interleaved({"ours": partial(wb.reduce, x[:n]), **library_sums(x[:n])}, ROUNDS)
         ours, theirs = times.pop("ours"), min(times.values())
-        print(f"| {n:,} | {duration(ours)} | {duration(theirs)} | {ours / theirs:.2f} |")
+        yield f"| {n:,} | {duration(ours)} | {duration(theirs)} | {ours / theirs:.2f} |"
 
 
-def report(cuda: Any) -> bool:
+def table(cuda: Any) -> Iterator[str]:
     values = np.random.default_rng(0).standard_normal(N, np.float32)
     x, copy = cuda.to_device(values), cuda.device_array(N, np.float32)
     if not (rivals := library_sums(x)):
@@ -68,26 +69,19 @@ def report(cuda: Any) -> bool:
         "copy": lambda: (copy.copy_to_device(x), cuda.synchronize()),
     }
     times = interleaved({**rivals, **sums, **moves}, ROUNDS)
-    fastest, targets, holds = (
-        min(times[name] for name in rivals),
-        {"`reduce`": 1.05, "`exact_sum`": 1.5},
-        True,
-    )
-    print("| Sum of 2²⁸ float32 | Time | Against the faster library | Target |\n|---|---|---|---|")
+    fastest, targets = min(times[name] for name in rivals), {"`reduce`": 1.05, "`exact_sum`": 1.5}
+    yield "| Sum of 2²⁸ float32 | Time | Against the faster library | Target |\n|---|---|---|---|"
     for name in (*rivals, *sums):
-        ratio = times[name] / fastest
-        holds &= (is_met := ratio <= targets.get(name, ratio))
-        print(
-            f"| {name} | {duration(times[name])} | {ratio:.2f}{' MISSED' * (not is_met)} |"
-            f" {targets.get(name, '')} |"
-        )
+        target = targets.get(name)
+        ratio = judged(times[name] / fastest, target)
+        yield f"| {name} | {duration(times[name])} | {ratio} | {target or ''} |"
     folding, copying = 4 * (N + share) / times["fold"], 8 * N / times["copy"]
-    print(
+    against = marked(f"{folding / copying:.0%}", folding >= 0.85 * copying)
+    yield (
         f"\n`fold_ranks` moves {folding / 1e9:,.0f} GB/s:"
-        f" {folding / copying:.0%} of a copy's {copying / 1e9:,.0f} (target 85%)."
+        f" {against} of a copy's {copying / 1e9:,.0f} (target 85%)."
     )
-    report_shorter(x)
-    return holds and folding >= 0.85 * copying
+    yield from shorter_sums(x)
 
 
 if __name__ == "__main__":
@@ -95,4 +89,4 @@ if __name__ == "__main__":
         sys.exit("This benchmark needs an NVIDIA GPU, its driver and the cuda extra.")
     module = importlib.import_module("numba.cuda")
     print(module.get_current_device().name, end="\n\n")
-    sys.exit(not report(module))
+    sys.exit(show(table(module)))

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 import workbench as wb
-from benchmarks.timing import duration, interleaved, judged
+from benchmarks.misses import judged, show
+from benchmarks.timing import duration, interleaved
 
 ROUNDS: Final = 21
 # m, k, n, and the highest ratio allowed to `torch.mm` in float32.
@@ -56,15 +57,15 @@ def cells(m: int, k: int, n: int, target: float, is_transposed: bool) -> Iterato
     yield f"{against_numpy(*of('float32')):.2f}"
 
 
-def main() -> bool:
-    print(
+def table() -> Iterator[str]:
+    yield (
         "| m × k × n | Weight | Target | float32 | On 2 threads | float64 | bfloat16 | To NumPy |"
     )
-    print("|---|---|---|---|---|---|---|---|")
-    rows = [" | ".join(cells(*shape, turned)) for shape in SHAPES for turned in (False, True)]
-    print(*(f"| {row} |" for row in rows), sep="\n")
-    return not any("MISSED" in row for row in rows)
+    yield "|---|---|---|---|---|---|---|---|"
+    for shape in SHAPES:
+        for is_transposed in (False, True):
+            yield f"| {' | '.join(cells(*shape, is_transposed))} |"
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(show(table()))

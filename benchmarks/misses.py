@@ -1,8 +1,10 @@
-"""The targets that are known to be missed, and why. Any other miss fails the run."""
+"""Mark missed targets in a table. Any miss but the known ones fails the run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+MARK = "MISSED"
 
 
 class Known(NamedTuple):
@@ -41,6 +43,24 @@ KNOWN = [
 ]
 
 
+def marked(cell: str, is_met: bool) -> str:
+    return cell if is_met else f"{cell} {MARK}"
+
+
+def judged(ratio: float, target: float | None) -> str:
+    """A ratio, in bold. Only such a figure can be a known miss."""
+    return marked(f"**{ratio:,.{2 if ratio >= 0.1 else 3}f}**", target is None or ratio <= target)
+
+
+def show(rows: Iterable[str]) -> int:
+    """Print each as it is measured. The exit status is 1 if any has a miss."""
+    has_missed = False
+    for row in rows:
+        print(row, flush=True)
+        has_missed |= MARK in row
+    return int(has_missed)
+
+
 def unexplained(benchmark: str, table: str, known: Sequence[Known] = KNOWN) -> list[str]:
     """The rows with a miss that is not known, or that has grown."""
 
@@ -50,11 +70,11 @@ def unexplained(benchmark: str, table: str, known: Sequence[Known] = KNOWN) -> l
             for each in known
             if each.benchmark == benchmark and row.startswith(f"| {each.row}")
         ]
-        ratios = re.findall(r"\*\*([\d.]+)\*\* MISSED", row)
-        are_all_read = len(ratios) == row.count("MISSED")
+        ratios = re.findall(rf"\*\*([\d.]+)\*\* {MARK}", row)
+        are_all_read = len(ratios) == row.count(MARK)
         return are_all_read and max(map(float, ratios)) <= max(limits, default=0)
 
-    return [row for row in table.splitlines() if "MISSED" in row and not is_explained(row)]
+    return [row for row in table.splitlines() if MARK in row and not is_explained(row)]
 
 
 def as_table(known: Sequence[Known] = KNOWN) -> str:

@@ -11,7 +11,8 @@ import torch
 import transformers
 
 import workbench as wb
-from benchmarks.timing import duration, interleaved, judged
+from benchmarks.misses import judged, show
+from benchmarks.timing import duration, interleaved
 
 MODEL: Final = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DECODED: Final = 16
@@ -57,26 +58,23 @@ def scoped(scope: Any, run: Callable[[], object]) -> Callable[[], None]:
     return call
 
 
-def main() -> bool:
+def table() -> Iterator[str]:
     # A child's peak starts from its parent's, so these come before the model is loaded here.
     peaks = [[peak_megabytes(str(job), scope) for scope in SCOPES] for job in range(4)]
-    print(
+    yield (
         "| Work | Plain | Pinned | Ratio | Target | Peak memory, plain | Pinned | Ratio, to 1.5 |"
     )
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    holds = True
+    yield "|---|--:|--:|--:|--:|--:|--:|--:|"
     for (name, run, count, target), (before, after) in zip(jobs(), peaks, strict=True):
         rivals = {label: scoped(scope, run) for label, scope in SCOPES.items()}
         plain, pinned = (t / count for t in interleaved(rivals, 11 if target else 3).values())
-        holds &= pinned / plain <= (target or pinned / plain) and after / before <= 1.5
         times = f"{duration(plain)} | {duration(pinned)} | {judged(pinned / plain, target)}"
         memory = f"{before:,.0f} MB | {after:,.0f} MB | {judged(after / before, 1.5)}"
-        print(f"| {name} | {times} | {target or ''} | {memory} |")
-    return holds
+        yield f"| {name} | {times} | {target or ''} | {memory} |"
 
 
 if __name__ == "__main__":
     if not sys.argv[1:]:
-        sys.exit(not main())
+        sys.exit(show(table()))
     scoped(SCOPES[sys.argv[2]], list(jobs())[int(sys.argv[1])][1])()
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)

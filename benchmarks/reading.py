@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 import workbench as wb
-from benchmarks.timing import duration, judged
+from benchmarks.misses import judged, show
+from benchmarks.timing import duration
 
 N, ROUNDS, TARGET = 10**6, 11, 1.5
 
@@ -45,16 +46,17 @@ def files() -> Iterator[tuple[str, Any, dict[str, Any], dict[str, Any], dict[str
     yield "Ten columns of integers", (ten * 1000).astype(int), {"fmt": "%d"}, whole, whole
 
 
-if __name__ == "__main__":
-    holds = True
-    print("| 10⁶ numbers in text | Over `np.loadtxt` | Target |\n|---|---|---|")
+def table() -> Iterator[str]:
+    yield "| 10⁶ numbers in text | Over `np.loadtxt` | Target |\n|---|---|---|"
     with tempfile.TemporaryDirectory() as folder:
         for words, values, saving, theirs, ours in files():
             np.savetxt(path := Path(folder, "x.csv"), values, **saving)
             rivals = partial(wb.load, path, quiet=True, **ours), partial(np.loadtxt, path, **theirs)
             assert not wb.diff(rivals[0](), rivals[1]()).count
             mine, numpys = least_cpu_times(*rivals)
-            holds &= mine <= TARGET * numpys
             figure = f"{judged(mine / numpys, TARGET)} ({duration(mine)})"
-            print(f"| {words} | {figure} | {TARGET} |", flush=True)
-    sys.exit(not holds)
+            yield f"| {words} | {figure} | {TARGET} |"
+
+
+if __name__ == "__main__":
+    sys.exit(show(table()))

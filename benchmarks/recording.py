@@ -10,7 +10,8 @@ import torch
 import transformers
 
 import workbench as wb
-from benchmarks.timing import duration, interleaved, judged
+from benchmarks.misses import judged, show
+from benchmarks.timing import duration, interleaved
 
 TARGET: Final = 3.0
 
@@ -39,17 +40,14 @@ def jobs() -> Iterator[tuple[str, Callable[[], object], float | None]]:
     yield "Python: 10,000 lines of scalar arithmetic", add_up, None
 
 
-def main() -> bool:
-    print("| Run | Plain | Recorded | Ratio | Target |\n|---|--:|--:|--:|--:|")
-    holds = True
+def table() -> Iterator[str]:
+    yield "| Run | Plain | Recorded | Ratio | Target |\n|---|--:|--:|--:|--:|"
     for name, run, target in jobs():
         recording = functools.partial(wb.record, run)
         plain, recorded = interleaved({"plain": run, "recorded": recording}, 11).values()
-        holds &= recorded / plain <= (target or recorded / plain)
         times = f"{duration(plain)} | {duration(recorded)} | {judged(recorded / plain, target)}"
-        print(f"| {name} | {times} | {target or ''} |")
-    return holds
+        yield f"| {name} | {times} | {target or ''} |"
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(show(table()))

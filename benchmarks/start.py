@@ -7,11 +7,13 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 import workbench as wb
+from benchmarks.misses import marked, show
 from workbench.cli.lab import LESSONS
 
 N = 10**7
@@ -61,23 +63,21 @@ def allocated_by(name: str, x: np.ndarray) -> int:
     return peak
 
 
-def report() -> bool:
-    print(
+def table() -> Iterator[str]:
+    yield (
         f"| First result in a new process (CPU seconds) | Cold, at most {COLD} s |"
         f" Compiled, at most {WARM} s | Allocated for 40 MB |\n|---|---|---|---|"
     )
-    x, holds = np.ones(N, np.float32), True
+    x = np.ones(N, np.float32)
     for name, call in CALLS.items():
         cold, warm = cold_and_warm(f"import numpy, workbench; {call}")
         allocated = allocated_by(name, x) if name in SUMS else 0
         is_met = cold.seconds <= COLD and warm.seconds <= WARM and allocated < x.nbytes // 100
-        holds &= is_met
         size = f"{allocated / 1000:.0f} kB" if name in SUMS else ""
-        print(f"| `{name}`{'' if is_met else ' MISSED'} | {cold} | {warm} | {size} |")
+        yield f"| {marked(f'`{name}`', is_met)} | {cold} | {warm} | {size} |"
     cold, warm = cold_and_warm(TOUR)
-    print(f"| The whole tour, with Jupyter's start; no limit | {cold} | {warm} | |")
-    return holds
+    yield f"| The whole tour, with Jupyter's start; no limit | {cold} | {warm} | |"
 
 
 if __name__ == "__main__":
-    sys.exit(not report())
+    sys.exit(show(table()))

@@ -5,13 +5,14 @@ import signal
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Final
 
 import numpy as np
 
 import workbench as wb
+from benchmarks.misses import marked, show
 from benchmarks.timing import duration, interleaved
 
 Work = Callable[[], object]
@@ -91,24 +92,21 @@ def longest_deafness(work: Work) -> float:
     return float(np.diff([*heard, time.perf_counter()]).max())
 
 
-def report(names: list[str]) -> bool:
-    print("| Call | Values | Time at 10 × | Growth | Memory at 10 × | Growth | Ctrl-C waits |")
-    print("|---|---|---|---|---|---|---|")
-    holds = True
+def table(names: list[str]) -> Iterator[str]:
+    yield "| Call | Values | Time at 10 × | Growth | Memory at 10 × | Growth | Ctrl-C waits |"
+    yield "|---|---|---|---|---|---|---|"
     for name in names:
         n, prepare = JOBS[name]
         usual, large = prepare(n), prepare(10 * n)
         short, long = interleaved({"usual": usual, "large": large}, rounds=3).values()
         little, much, delay = peak_bytes(usual), peak_bytes(large), longest_deafness(large)
         growths = long / short, much / max(little, 10**5)
-        holds &= (is_met := max(growths) <= MOST_GROWTH and delay <= MOST_DELAY)
-        print(
-            f"| {name}{' MISSED' * (not is_met)} | {n:,} | {duration(long)} | {growths[0]:.1f}"
-            f" | {much / 1e6:,.1f} MB | {growths[1]:.1f} | {duration(delay)} |",
-            flush=True,
+        is_met = max(growths) <= MOST_GROWTH and delay <= MOST_DELAY
+        yield (
+            f"| {marked(name, is_met)} | {n:,} | {duration(long)} | {growths[0]:.1f}"
+            f" | {much / 1e6:,.1f} MB | {growths[1]:.1f} | {duration(delay)} |"
         )
-    return holds
 
 
 if __name__ == "__main__":
-    sys.exit(not report(sys.argv[1:] or list(JOBS)))
+    sys.exit(show(table(sys.argv[1:] or list(JOBS))))

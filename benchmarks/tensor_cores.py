@@ -1,10 +1,12 @@
 """The model of tensor cores, against its reference. Prints Markdown, and exits with 1 on a miss."""
 
 import sys
+from collections.abc import Iterator
 from functools import partial
 from typing import Final
 
 import workbench as wb
+from benchmarks.misses import marked, show
 from benchmarks.timing import duration, interleaved
 
 SIDE: Final = 512
@@ -28,15 +30,18 @@ def row(gpu: str, factors: str, dtype: str) -> str:
         "chain": partial(wb.matmul, a.astype("float32"), b.astype("float32"), workers=1),
     }
     ours, element, chain = interleaved(rivals, rounds=7).values()
-    seconds = f"**{duration(ours)}**{' MISSED' if ours > TARGET else ''}"
+    seconds = marked(f"**{duration(ours)}**", ours <= TARGET)
     ratios = f"{ours / chain:.0f}", f"1/{round(element * SIDE**2 / ours, -2):,.0f}"
     return f"| {' | '.join((gpu, factors, dtype, seconds, *ratios))} |"
 
 
-if __name__ == "__main__":
-    print(
+def table() -> Iterator[str]:
+    yield (
         f"| GPU | Factors | Accumulator | {SIDE}³ ({TARGET:g} s) | To `matmul` | To the reference |"
     )
-    print("|---|---|---|---|---|---|")
-    print(*(rows := [row(*case) for case in CASES]), sep="\n")
-    sys.exit(any("MISSED" in each for each in rows))
+    yield "|---|---|---|---|---|---|"
+    yield from (row(*case) for case in CASES)
+
+
+if __name__ == "__main__":
+    sys.exit(show(table()))

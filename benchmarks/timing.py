@@ -31,12 +31,6 @@ def interleaved(
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def judged(ratio: float, target: float | None) -> str:
-    """A ratio for a table. `misses` reads the mark, and the figure in bold before it."""
-    figure = f"**{ratio:,.{2 if ratio >= 0.1 else 3}f}**"
-    return figure if target is None or ratio <= target else f"{figure} MISSED"
-
-
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"

@@ -1,9 +1,10 @@
 """Reading and checking tile programs of 10,000 memory operations."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
+from benchmarks.misses import marked, show
 from benchmarks.timing import duration, interleaved
 from workbench import tokens
 
@@ -48,7 +49,7 @@ def read_and_check(text: str, program: tokens.Program) -> None:
     assert len(tokens.parse_tile_ir(text, program.arguments).check().operations) == N
 
 
-if __name__ == "__main__":
+def table() -> Iterator[str]:
     programs = {
         "Distinct 64 × 64 tiles, in loops": in_loops(64, lambda i, j: (i, j)).rethread(),
         "One tile, chained": in_loops(8, lambda i, j: (0, 0)).rethread(),
@@ -59,7 +60,10 @@ if __name__ == "__main__":
     }
     work = {name: partial(read_and_check, str(each), each) for name, each in programs.items()}
     times = interleaved(work, rounds=5)
-    print("| 10,000 operations | Read and checked (2 s) |\n|---|---|")
+    yield "| 10,000 operations | Read and checked (2 s) |\n|---|---|"
     for name, seconds in times.items():
-        print(f"| {name} | {duration(seconds)}{' MISSED' * (seconds > TARGET)} |")
-    sys.exit(max(times.values()) > TARGET)
+        yield f"| {name} | {marked(duration(seconds), seconds <= TARGET)} |"
+
+
+if __name__ == "__main__":
+    sys.exit(show(table()))

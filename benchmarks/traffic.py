@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import workbench as wb
+from benchmarks.misses import marked, show
 from workbench import extras
 from workbench.arrays.adapter import Array
 from workbench.backends.emulated import Emulator
@@ -110,24 +111,22 @@ def cases(x: Array) -> Iterator[tuple[str, Run, int, bool]]:
     yield "64 columns, in place", reduced(x.reshape(-1, 64), is_transposed=True), N, False
 
 
-def report() -> bool:
-    print(
+def table() -> Iterator[str]:
+    yield (
         "| Emulated counts, 2²⁴ float32 | Launches | Sectors | Against the least | Target |"
         " Requests for 1,000 values | Instructions for each value |\n|---|---|---|---|---|---|---|"
     )
-    holds = True
     for title, run, values, has_target in cases(wb.data.gradient_like(N)):
         sectors, requests = np.sum([traffic(each) for each in run.launches], axis=0).tolist()
         ratio = sectors / -(-4 * values // SECTOR)
-        holds &= (is_met := not has_target or (ratio <= MOST_SECTORS and len(run.launches) == 1))
-        print(
+        is_met = not has_target or (ratio <= MOST_SECTORS and len(run.launches) == 1)
+        yield (
             f"| {title} | {len(run.launches)} | {sectors:,} |"
-            f" {ratio:.3f}{'' if is_met else ' MISSED'}"
+            f" {marked(f'{ratio:.3f}', is_met)}"
             f" | {MOST_SECTORS if has_target else ''} | {1000 * requests / values:.1f} |"
             f" {LANES * run.instructions / values:.2f} |"
         )
-    return holds
 
 
 if __name__ == "__main__":
-    sys.exit(not report())
+    sys.exit(show(table()))

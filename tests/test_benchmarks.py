@@ -6,8 +6,7 @@ from subprocess import CompletedProcess
 import pytest
 
 from benchmarks.__main__ import NAMES, PAGE, faults, with_table
-from benchmarks.misses import KNOWN, Known, as_table, unexplained
-from benchmarks.timing import judged
+from benchmarks.misses import KNOWN, Known, as_table, judged, marked, show, unexplained
 
 
 def test_each_benchmark_has_one_table_and_none_stands_twice():
@@ -34,10 +33,19 @@ def test_a_known_miss_excuses_only_its_own_rows_and_only_so_far():
     others = [
         f"| Sum | {judged(1.1, 1)} | {judged(1.3, 1)} |",
         f"| Sum of squares | {judged(1.1, 1)} |",
-        f"| Sum | {judged(1.1, 1)} | 3 s MISSED |",
+        f"| Sum | {judged(1.1, 1)} | {marked('3 s', False)} |",
     ]
     assert unexplained("cpu", "\n".join(excused + others), known) == others
     assert unexplained("matmul", "\n".join(excused), known) == excused[:1]
+
+
+@pytest.mark.parametrize("is_met", [True, False])
+def test_a_marked_row_is_printed_and_sets_the_exit_status(is_met, capsys):
+    rows = [f"| A | {marked('3 s', is_met)} |", f"| B | {judged(5, None)} |"]
+    assert show(iter(rows)) == (0 if is_met else 1)
+    assert (
+        capsys.readouterr().out == f"| A | 3 s{'' if is_met else ' MISSED'} |\n| B | **5.00** |\n"
+    )
 
 
 def test_a_benchmark_that_fails_without_naming_a_miss_fails_the_run():
