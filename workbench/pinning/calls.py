@@ -10,15 +10,7 @@ from typing import Any, Final
 
 import torch
 
-from workbench.pinning.rules import (
-    PINNED_TYPES,
-    Result,
-    Rule,
-    Tensor,
-    UnpinnedError,
-    is_plain,
-    unpinned_type,
-)
+from workbench.pinning.rules import PINNED_TYPES, Result, Rule, Tensor, UnpinnedError, is_plain
 
 _MOST_REHEARSALS: Final = 1024  # Remembered for one operator.
 _Tensor: Final = torch.Tensor
@@ -76,7 +68,7 @@ def _has_floats(dtypes: list[Any]) -> bool:
     for dtype in dtypes:
         is_integer = not (dtype.is_floating_point or dtype.is_complex or "q" in dtype.abbr)
         if not is_integer and dtype not in PINNED_TYPES:
-            raise unpinned_type(dtype)
+            raise UnpinnedError(f"is not pinned for {str(dtype).removeprefix('torch.')}")
     return not PINNED_TYPES.isdisjoint(dtypes)
 
 

@@ -35,7 +35,7 @@ from workbench.pinning.operators import (
     OPENED,
 )
 from workbench.pinning.operators.optimisers import UNFUSED
-from workbench.pinning.rules import RULES, Tensor, UnpinnedError, unpinned_type
+from workbench.pinning.rules import RULES, Tensor, UnpinnedError
 from workbench.tensor_cores.gpus import GpuModel
 
 Handler: TypeAlias = Callable[[Any, Any], Any]  # Takes an operator's arguments and keywords.
@@ -49,9 +49,9 @@ def _exact(operator: Any, refuses: Callable[[Any], bool]) -> Handler:
         for x in tensors_in(arguments, keywords):
             require_plain(x)
             if refuses(x.dtype):
-                raise unpinned_type(x.dtype)
+                raise UnpinnedError(f"is not pinned for {str(x.dtype).removeprefix('torch.')}")
         if (dtype := keywords.get("dtype")) and refuses(dtype):
-            raise unpinned_type(dtype)
+            raise UnpinnedError(f"is not pinned for {str(dtype).removeprefix('torch.')}")
         return call(*arguments, **keywords)
 
     return handle

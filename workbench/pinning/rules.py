@@ -31,10 +31,6 @@ class UnpinnedError(Exception):
     """A rule does not cover this call. The message says why, to follow the operator's name."""
 
 
-def unpinned_type(dtype: Any) -> UnpinnedError:
-    return UnpinnedError(f"is not pinned for {str(dtype).removeprefix('torch.')}")
-
-
 @dataclasses.dataclass(frozen=True)
 class Rule:
     compute: Callable[..., Any]
