@@ -168,6 +168,54 @@ def test_every_setting_of_torch_is_set_and_then_restored(monkeypatch, algorithms
         torch.use_deterministic_algorithms(False)
 
 
+@pytest.fixture
+def freeze(monkeypatch):
+    """torch's own way to freeze its flags, which lasts until the test ends."""
+    backends = pytest.importorskip("torch").backends
+    monkeypatch.setitem(
+        backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", True
+    )
+    return backends.disable_global_flags
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["before", "inside"])
+def test_frozen_flags_are_set_and_restored_and_stay_frozen(freeze, when):
+    torch = pytest.importorskip("torch")
+    before = torchs_settings(torch)
+    with wb.deterministic():
+        wanted = torchs_settings(torch)
+        if when == "inside":
+            freeze()
+    freeze()
+    assert torchs_settings(torch) == before != wanted
+    with wb.deterministic():
+        assert torchs_settings(torch) == wanted
+        with pytest.raises(RuntimeError, match="after disable_global_flags"):
+            torch.backends.cudnn.benchmark = True
+    Config().apply()
+    applied = torchs_settings(torch)
+    Config.relaxed().apply()
+    assert (applied, torchs_settings(torch)) == (wanted, before)
+    assert torch.backends.flags_frozen()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("turn_on", [wb.deterministic(seed=1).__enter__, lambda: Config().apply(1)])
+def test_a_flag_that_cannot_be_set_leaves_nothing_changed(monkeypatch, turn_on):
+    torch = pytest.importorskip("torch")
+    before = torchs_settings(torch), random.getstate()
+    with monkeypatch.context() as patch:
+        patch.setattr(type(torch.backends.mkldnn), "deterministic", property(lambda _: False))
+        with pytest.raises(AttributeError, match="no setter"):
+            turn_on()
+    assert (torchs_settings(torch), random.getstate()) == before
+    assert not wb.is_deterministic_mode()
+    with wb.deterministic():  # A scope that was left open would keep the flags on after this one.
+        pass
+    assert torchs_settings(torch) == before[0]
+
+
 @pytest.mark.slow
 def test_inductors_flag_is_restored_in_a_task_that_leaves_before_another():
     torch = pytest.importorskip("torch")

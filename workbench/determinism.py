@@ -1,5 +1,6 @@
 """Deterministic mode: what it is set to, for the process or for a scope, and what it refuses."""
 
+import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -86,9 +87,14 @@ class DeterministicConfig:
     def apply(self, seed: int | None = None) -> None:
         """Set it for the whole process, outside any scope. `relaxed().apply()` turns it off."""
         global _process
-        _process = _ActiveMode(self, _checked(seed))
+        before, _process = _process, _ActiveMode(self, _checked(seed))
+        try:
+            _shared.update()
+        except BaseException:
+            _process = before
+            _shared.update()
+            raise
         _process.seed_generators()
-        _shared.update()
 
 
 def _checked(seed: int | None) -> int | None:
@@ -148,9 +154,13 @@ class _SharedState:
 
     def enter(self, mode: _ActiveMode) -> None:
         with self._lock:
-            mode.seed_generators()
             self._active.append(mode)
-            self.update()
+            try:
+                mode.seed_generators()
+                self.update()
+            except BaseException:  # No `__exit__` will follow.
+                self.leave(mode)
+                raise
 
     def leave(self, mode: _ActiveMode) -> None:
         with self._lock:
@@ -195,10 +205,22 @@ def _set_switches(torch: Any, to: _Switches) -> None:
     torch.use_deterministic_algorithms(to.algorithms, warn_only=to.only_warns)
     if before is not None:
         inductor.deterministic = before  # That call overwrote it.
-    torch.backends.cudnn.deterministic = to.cudnn
-    torch.backends.cudnn.benchmark = to.cudnn_benchmark
-    torch.backends.mkldnn.deterministic = to.mkldnn
-    torch.utils.deterministic.fill_uninitialized_memory = to.fills_empty
+    with _thawed(torch.backends):
+        for owner, name, value in (
+            (torch.backends.cudnn, "deterministic", to.cudnn),
+            (torch.backends.cudnn, "benchmark", to.cudnn_benchmark),
+            (torch.backends.mkldnn, "deterministic", to.mkldnn),
+            (torch.utils.deterministic, "fill_uninitialized_memory", to.fills_empty),
+        ):
+            if getattr(owner, name) != value:  # So one that cannot be set does not stop a restore.
+                setattr(owner, name, value)
+
+
+def _thawed(backends: Any) -> Any:
+    """torch's test helpers freeze its flags, for all but code that puts them back, as ours does."""
+    if not backends.flags_frozen():
+        return contextlib.nullcontext()
+    return backends.__allow_nonbracketed_mutation()  # As in torch's own `cudnn.flags`.
 
 
 def _update_inductor() -> None:
