@@ -124,6 +124,8 @@ class _Unroller:
             return found
         if operation.memory:
             return self._access(operation, operation.memory)
+        if name == "get_global":
+            return self._known[operation.text]
         if name == "make_tensor_view":
             return self._tensor_view(operation, operands[0])
         if name in ("make_token", "join_tokens", "print_tko"):
@@ -241,7 +243,7 @@ class _Unroller:
             bits = tile_types(loop.types)[0].bits
             start, stop = values.unsigned(start, bits), values.unsigned(stop, bits)
         if step <= 0:
-            raise ValueError
+            raise _Refusal(f"{loop.where}: the step of a `for` must be positive, not {step}")
         self._foresee(loop, -((start - stop) // step), loop.regions[0])
         return self._rounds(loop, range(start, stop, step), carried)
 

@@ -43,7 +43,7 @@ class Tensor(NamedTuple):
 
 
 class Binding(NamedTuple):
-    values: dict[str, Tensor | int | float]  # For each parameter.
+    values: dict[str, Tensor | int | float]  # For each parameter, and each global.
     tensors: list[Tensor]
     grid: tuple[int, ...]  # Of three axes.
 
@@ -133,22 +133,31 @@ def _fitted(name: str, value: Any, kind: str, itemsize: int) -> Tensor | int | f
 def bind(kernel: Kernel, named: Mapping[str, Any], grid: tuple[int, ...]) -> Binding:
     """An array is a pointer, then its shape, then its strides; or, if that fits, only a pointer."""
     parameters = kernel.body.arguments
-    tensors = _laid_out({name: x for name, x in named.items() if not _is_number(x)})
+    own = {name: _global_array(declaration) for name, declaration in kernel.globals}
+    tensors = _laid_out({name: x for name, x in named.items() if not _is_number(x)} | own)
     flat = []
     for name, value in named.items():
         flat.append((name, tensor := tensors.get(name, value)))
         if name in tensors and len(named) != len(parameters):
             flat += [(name, number) for number in (*tensor.shape, *tensor.strides)]
     if len(flat) != len(parameters):
+        kinds = ", ".join(kind[5:-1] for kind in kernel.types) or "nothing"
         raise ValueError(
             f"the kernel has {len(parameters)} parameters, and these arguments make {len(flat)}:"
-            " an array counts as a pointer, and a size and a stride for each axis"
+            " an array counts as a pointer, and a size and a stride for each axis, unless there is"
+            f" one argument for each parameter. It takes {kinds:.200}"
         )
     values = {
         parameter: _fitted(name, value, kind, getattr(named[name], "itemsize", 0))
         for parameter, kind, (name, value) in zip(parameters, kernel.types, flat, strict=True)
     }
-    return Binding(values, [tensors[name] for name in named if name in tensors], grid)
+    values |= {name: tensors[name] for name in own}
+    return Binding(values, [tensors[name] for name in (*named, *own) if name in tensors], grid)
+
+
+def _global_array(declaration: str) -> Array:
+    """It shares memory with nothing, so the width of its elements does not matter."""
+    return blank(tile_types(declaration)[-1].shape, np.uint8)
 
 
 def blank(shape: Any, dtype: Any) -> Array:

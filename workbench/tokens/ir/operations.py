@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, NamedTuple
 
 from workbench.emulator.errors import Location
@@ -67,6 +67,7 @@ class Kernel(NamedTuple):
     name: str
     types: tuple[str, ...]
     body: Region
+    globals: tuple[tuple[str, str], ...] = ()  # Each that it uses: its `@name` and its declaration.
 
 
 def walk(region: Region) -> Iterator[Operation]:
@@ -165,7 +166,7 @@ def _header(operation: Operation) -> str:
         bounds = "({} to {}, step {})".format(*operands)
         pairs = _pairs(tuple(names), operands[3:])
         return f"for {operation.text}{counter} in {bounds} : {operation.types}{pairs}{gives} {{"
-    types = f" : {operation.types}" if operation.types else ""
+    types = operation.types and (" " if operation.types[0] == "-" else " : ") + operation.types
     if name == "loop":
         pairs = _pairs(operation.regions[0].arguments, operands)
         return f"loop{pairs}{types}{f' -> {carried}' * bool(carried)} {{"
@@ -191,4 +192,23 @@ def _lines(region: Region, indent: str, usual_end: str) -> Iterator[str]:
 def printed(kernel: Kernel) -> str:
     parameters = ", ".join(map("{}: {}".format, kernel.body.arguments, kernel.types))
     name = kernel.name if kernel.name.isidentifier() else f'"{kernel.name}"'
-    return "\n".join([f"entry @{name}({parameters}) {{", *_lines(kernel.body, "  ", ""), "}"])
+    lines = [f"entry @{name}({parameters}) {{", *_lines(kernel.body, "  ", ""), "}"]
+    return "\n".join([*(declaration for _, declaration in kernel.globals), *lines])
+
+
+def outline(region: Region, indent: str = "") -> Iterator[tuple[int, str]]:
+    """Only what handles tokens, and the loops and branches: each line's number, and no types."""
+    for operation in region.operations:
+        name, target = operation.name, ", ".join(operation.results)
+        start = f"{indent}{target} = " if target else indent
+        if name in ("for", "loop", "if"):
+            yield (
+                operation.line,
+                start + re.sub(r" (: tile<i\d+>|-> .*(?= ))", "", _header(operation)),
+            )
+            for place, inner in enumerate(operation.regions):
+                lines = list(outline(inner, indent + "  "))
+                yield from [(0, indent + "} else {")] * bool(place and lines) + lines
+            yield 0, indent + "}"
+        elif name.endswith("_tko") or name in ("barrier", "break") or "token" in operation.types:
+            yield operation.line, start + _header(replace(operation, types=""))

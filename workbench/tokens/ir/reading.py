@@ -1,5 +1,6 @@
-"""Read Tile IR as NVIDIA's disassembler prints it, with the Python lines that `-g` adds."""
+"""Read Tile IR as people write it, or as NVIDIA's disassembler prints it with its Python lines."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
@@ -7,7 +8,14 @@ from typing import Final
 from workbench.emulator.errors import Location
 from workbench.emulator.ptx.parser import unescaped
 from workbench.tokens.ir.operations import Kernel, Operation, Region, walk
-from workbench.tokens.ir.statements import NAME, names_in, plain_operation, results_of, split_types
+from workbench.tokens.ir.statements import (
+    NAME,
+    names_in,
+    plain_operation,
+    result_count,
+    results_of,
+    split_types,
+)
 from workbench.words import printable
 
 _PART: Final = re.compile(r'"([^"]*)":(\d{1,9})|#loc\d*')
@@ -45,8 +53,10 @@ LONGEST_LINE: Final = 200_000
 DEEPEST: Final = 32
 
 _STRING_OR_COMMENT: Final = re.compile(r'("[^"]*")|//.*')
-_STATEMENT: Final = re.compile(r"(?:(%[^=]*)=\s*)?([a-z_]\w*)\s*(.*)")
+_STATEMENT: Final = re.compile(r"(?:(%[^=]*)=\s*)?([a-z_][\w$]*)\s*(.*)")
 _ENTRY: Final = re.compile(r'entry\s+@("[^"]*"|[^\s(]+)\s*\(([^()]*)\).*\{')
+_GLOBAL: Final = re.compile(r'global [a-z ]*(@"[^"]*"|@[\w$.]+).*')
+_EMPTY: Final = re.compile(r"\{ ?(?=\}(?: ?else ?\{ ?\}?)?$)")
 _ELEMENT: Final = r"(?:i(?:1|4|8|16|32|64)|f(?:16|32|64)|bf16|tf32|f[468]E\dM\d[A-Z]*)"
 _PARAMETER: Final = re.compile(rf"tile<(?:\d{{1,9}}x){{0,16}}(?:{_ELEMENT}|ptr<{_ELEMENT}>)>")
 _CARRIED: Final = r"(?:iter_values\s*\(([^()]*)\))?\s*"
@@ -56,8 +66,8 @@ _FOR: Final = re.compile(
 )
 _LOOP: Final = re.compile(rf"{_CARRIED}(?::((?:(?!->).)*))?(?:->(.*))?\{{")
 _IF: Final = re.compile(rf"({NAME}) ?(?:-> ?\((.*)\))? ?\{{")
-_GOES_ON_AFTER: Final = (",", ":", "->", "(", "=")
-_GOES_ON_WITH: Final = (":", "->", "(", ")", "{", "iter_values", "token", "else")
+_GOES_ON_AFTER: Final = (",", ":", "->", "(", "=", "<", "[")
+_GOES_ON_WITH: Final = (*":(){>]", "->", "iter_values", "token", "else", "optimization_hints")
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
@@ -79,6 +89,9 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
             if held:
                 yield start, held
             start, held = number, line
+        while "}" in line and (empty := _EMPTY.search(held)):  # A region with nothing in it.
+            yield start, held[: empty.start() + 1]
+            start, held = number, held[empty.end() :]
         if len(held) > LONGEST_LINE:
             raise ValueError(f"line {start}: it is past the limit of {LONGEST_LINE:,} characters")
     if held:
@@ -93,6 +106,9 @@ class _Reader:
         self.line = 1
         self._is_token: dict[str, bool] = {}  # Of the values that are in scope.
         self._depth = 0
+        self.globals: dict[str, str] = {}
+        taken = set(re.findall(r"%unnamed\d+", text))
+        self._spare = (name for k in itertools.count() if (name := f"%unnamed{k}") not in taken)
         self._closing: Location | None = None  # A region's line of Python is noted after its }.
 
     def _next(self) -> tuple[str, Location | None] | None:
@@ -122,7 +138,12 @@ class _Reader:
                 modules += 1
             elif text == "}" and modules:
                 modules -= 1
-            elif not text.startswith("global "):
+            elif declared := _GLOBAL.fullmatch(text):
+                kind = text.rpartition(":")[2].strip()
+                is_data = _PARAMETER.fullmatch(kind) and "ptr" not in kind
+                _expect(is_data, f"{kind[:60]!r} is no type for a global")
+                self.globals[declared[1]] = text
+            else:
                 raise ValueError(f"expected `entry @name(...) {{`, not {text[:60]!r}")
         _expect(not modules, "the text ends before the module's closing }")
 
@@ -178,11 +199,13 @@ class _Reader:
         if name in ("for", "loop", "if"):
             operation = Operation(name, results, line=self.line)
             getattr(self, f"_{name}")(operation, " ".join(rest.split()), exits)
+            results = operation.results = results or self._unnamed(len(operation.carried))
             if len(results) != len(operation.carried):
                 self.line = operation.line
                 raise ValueError(f"this `{name}` has {len(operation.carried)} results")
             self._define(results, operation.carried)
             return operation
+        results = results or self._unnamed(result_count(name))
         operation = plain_operation(name, results, rest, self.line)
         if name in ("return", "yield", "continue", "break"):
             _expect(name in exits and not results, f"`{name}` cannot stand here")
@@ -197,6 +220,10 @@ class _Reader:
         gives_token = name in ("make_token", "join_tokens") or name.endswith("_tko")
         self._define(results, ("",) * (len(results) - gives_token) + ("token",) * gives_token)
         return operation
+
+    def _unnamed(self, count: int) -> tuple[str, ...]:
+        """Names for results that the text leaves out. Rethreading needs a store's token."""
+        return tuple(itertools.islice(self._spare, count))
 
     def _body(
         self,
@@ -269,10 +296,15 @@ def _declared(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(each[1] for each in pairs if each), tuple(each[2] for each in pairs if each)
 
 
-def read_kernel(
-    text: str, entry: str | None = None, sources: Mapping[int, Location] | None = None
-) -> Kernel:
-    """`sources` has the Python line behind each line of the text."""
+def _with_globals(kernel: Kernel, declared: Mapping[str, str]) -> Kernel:
+    used = {each.text: each.line for each in walk(kernel.body) if each.name == "get_global"}
+    for name, line in used.items():
+        _expect(name in declared, f"line {line}: there is no global {printable(name):.60}")
+    return kernel._replace(globals=tuple((name, declared[name]) for name in used))
+
+
+def read_kernels(text: str, sources: Mapping[int, Location] | None = None) -> list[Kernel]:
+    """Every entry. `sources` has the Python line behind each line of the text."""
     if not isinstance(text, str):
         raise TypeError(f"expected Tile IR as text, not a {type(text).__name__}; read it first")
     reader = _Reader(text, sources or {})
@@ -282,6 +314,13 @@ def read_kernel(
         raise ValueError(f"line {reader.line}: {printable(str(error)):.300}") from None
     if not kernels:
         raise ValueError("line 1: the text has no `entry @name(...) {`")
+    return [_with_globals(each, reader.globals) for each in kernels]
+
+
+def read_kernel(
+    text: str, entry: str | None = None, sources: Mapping[int, Location] | None = None
+) -> Kernel:
+    kernels = read_kernels(text, sources)
     if len(chosen := [each for each in kernels if entry in (None, each.name)]) != 1:
         names = printable(", ".join(each.name for each in kernels))
         raise ValueError(f"the text has the entries {names}; pick one with entry=")

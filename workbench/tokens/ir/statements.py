@@ -40,7 +40,7 @@ _UNDERSTOOD: Final = {
     *TILE_VIEWS,
     *("make_token", "join_tokens", "print_tko", "make_tensor_view", "offset", "assume"),
     *("get_tensor_shape", "get_index_space_shape", "reshape", "broadcast", "permute", "select"),
-    *("cat", "extract", "ptr_to_int"),
+    *("cat", "extract", "ptr_to_int", "get_global", "alloca", "experimental$alloca"),
 }
 
 
@@ -72,6 +72,14 @@ def results_of(target: str) -> tuple[str, ...]:
     return tuple(results)
 
 
+def result_count(name: str) -> int:
+    """How many results an operation has when the text names none. 0 if that is not known."""
+    if name in _MEMORY:
+        kind = _MEMORY[name][0]
+        return 1 + (kind == "load" or (kind == "atomic" and "view" not in name))
+    return int(name in _UNDERSTOOD and name not in _WITHOUT_RESULTS and "_shape" not in name)
+
+
 def split_types(text: str | None) -> tuple[str, ...]:
     """At the commas that stand outside any brackets."""
     items, depth = list[list[str]](), 0
@@ -100,7 +108,7 @@ def _memory(operation: Operation) -> MemoryEffect:
     is_by_view = "view" in operation.name
     if len(operands) <= before + after or not (is_by_view or tile_types(operation.types)):
         raise ValueError(f"`{operation.name}` lacks an operand or a type")
-    if len(operation.results) != 1 + (kind == "load" or (kind == "atomic" and not is_by_view)):
+    if len(operation.results) != result_count(operation.name):
         raise ValueError(f"`{operation.name}` has the wrong number of results")
     value = operands[0 if before else -1 if is_by_view else after] if before + after else None
     if is_by_view:
@@ -115,8 +123,10 @@ def _split(rest: str) -> tuple[str, str]:
     hidden = _STRING.sub(lambda string: "_" * len(string[0]), rest) if '"' in rest else rest
     # A constant has a colon of its own, and so has each identity of a reduction.
     start = hidden.find(">") if rest[:1] == "<" else hidden.find("]") if "identities" in rest else 0
-    colon = hidden.find(":", max(start, 0))
-    return (rest, "") if colon < 0 else (rest[:colon].rstrip(), rest[colon + 1 :].lstrip())
+    if (colon := hidden.find(":", max(start, 0))) >= 0:
+        return rest[:colon].rstrip(), rest[colon + 1 :].lstrip()
+    arrow = hidden.find("->")  # A print with no values has only a result's type.
+    return (rest, "") if arrow < 0 else (rest[:arrow].rstrip(), rest[arrow:])
 
 
 def plain_operation(name: str, results: tuple[str, ...], rest: str, line: int) -> Operation:
@@ -132,7 +142,7 @@ def _parsed(name: str, count: int, rest: str) -> Operation:
     if name not in _UNDERSTOOD and (
         name.endswith("_tko")
         or not results
-        or any(word in rest for word in ("token", "ptr<", "view<"))
+        or any(word in types for word in ("token", "ptr<", "view<"))
         or (rest.endswith("{") and name not in ("reduce", "scan"))
     ):
         raise ValueError(f"`{name}` may touch memory, and is not an operation that is understood")
@@ -145,7 +155,8 @@ def _parsed(name: str, count: int, rest: str) -> Operation:
         operation.token = token[1]
         operation.text = text[: token.start()].rstrip() + text[token.end() :]
     operation.operands = names_in(operation.text)
-    if bool(results) == (name in _WITHOUT_RESULTS) or not (types or name in _WITHOUT_RESULTS):
+    needs_types = name not in _WITHOUT_RESULTS and name != "print_tko"
+    if bool(results) == (name in _WITHOUT_RESULTS) or (needs_types and not types):
         raise ValueError(f"`{name}` lacks its types, or has the wrong number of results")
     if name in _MEMORY:
         operation.memory = _memory(operation)

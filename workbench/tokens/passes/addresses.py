@@ -352,6 +352,8 @@ class _Walker:
             return self._block
         if name == "get_num_tile_blocks":
             return [Form(size) for size in self._grid]
+        if name == "get_global":
+            return [self._values[operation.text]]
         if name == "assume":
             return [first]
         if isinstance(first, _LinearView):
