@@ -1,19 +1,23 @@
 """The lessons on memory ordering: tokens, barriers, and passing a message."""
 
+import contextlib
 import functools
+import inspect
 import json
 from typing import Any, Final
 
 from workbench import tokens
-from workbench.course.explorer import Controls, entry, explorer, menu, page, slider, steps
+from workbench.course.explorer import Controls, explorer, menu, page, slider, steps
+from workbench.course.explorer import entry as text_box
 from workbench.tokens import examples
-from workbench.tokens.checking.report import Elimination, Report
+from workbench.tokens.checking.report import Elimination, Report, Rewriting
 from workbench.tokens.ir.arguments import blank_arguments
-from workbench.tokens.ir.reading import read_kernel
+from workbench.tokens.ir.reading import read_kernel, read_kernels
 from workbench.views.litmus import Told
-from workbench.views.tokens import Replay
+from workbench.views.tokens import Listing, Replay, token_listing
 
 _AS_WRITTEN: Final = "as written"
+_FIRST: Final = ""  # Of the entries.
 _DELETED: Final = {"neither": (), "the first": (0,), "the second": (1,), "both": (0, 1)}
 _PLACES: Final = {
     "one block": "cta 0,gpu 0",
@@ -25,6 +29,15 @@ _PLACES: Final = {
 @functools.lru_cache(maxsize=8)
 def _report(program: str, policy: str) -> Report:
     return tokens.example(program).rethread(policy).check()
+
+
+@functools.cache
+def _source(program: str) -> list[str]:
+    """Its function, and then any other example that it calls, with the numbers of their lines."""
+    lines, first = inspect.getsourcelines(writer := examples.STORES[program])
+    called = [name for name in writer.__code__.co_names if name in examples.STORES]
+    own = [f"{number:3}  {line.rstrip()}" for number, line in enumerate(lines, first)]
+    return own + [line for name in called for line in _source(name)]
 
 
 def _cuts(report: Report) -> dict[str, tuple[tuple[int, int], ...]]:
@@ -45,6 +58,7 @@ def _offer_cuts(controls: Controls) -> None:
     policy=menu("policy", tokens.POLICIES),
     cut=menu("cut", ["nothing"]),
     rewind=slider("rewind"),
+    code=menu("code", ["Python", "Tile IR"]),
 )
 def explore_tokens(
     *,
@@ -52,8 +66,9 @@ def explore_tokens(
     policy: str = "addresses",
     cut: str = "nothing",
     rewind: int = 0,
+    code: str = "Python",
 ) -> Replay:
-    """A program's token graph under a policy. Cut an edge to see the race.
+    """A program's token graph under a policy. Cut an edge to see whether it was needed.
 
     Parameters
     ----------
@@ -65,6 +80,8 @@ def explore_tokens(
         "nothing", "every edge", or one such as "0 → 4".
     rewind : int
         How many accesses to take back from the picture of memory.
+    code : {"Python", "Tile IR"}
+        What to list: the program, or the lines in which the policy hands on its tokens.
 
     Returns
     -------
@@ -78,7 +95,16 @@ def explore_tokens(
     'race'
     """
     report = _report(program, policy)
-    return Replay(report.cut(*_cuts(report)[cut]), rewind)
+    edges = _cuts(report)[cut]
+    what = f"the edge {cut}" if len(edges) == 1 and cut != "every edge" else cut
+    subject = f"Its tokens are from the policy {policy!r}" + (
+        f", with {what} cut." if edges else "."
+    )
+    if code == "Python":
+        listing = Listing("The program", _source(program))
+    else:
+        listing = token_listing(report, "Its tokens" + (", before the cut" if edges else ""), False)
+    return Replay(report.cut(*edges), rewind, subject, listing)
 
 
 def _shapes(typed: str) -> list[Any]:
@@ -91,13 +117,25 @@ def _shapes(typed: str) -> list[Any]:
     return shapes
 
 
+def _offer_entries(controls: Controls) -> None:
+    with contextlib.suppress(ValueError):  # The redraw reports it.
+        first, *others = (each.name for each in read_kernels(controls["text"].value))
+        options = ((first, _FIRST), *((name, name) for name in others))
+        if options != (control := controls["entry"]).options:
+            chosen = control.value if control.value in others else _FIRST
+            with control.hold_trait_notifications():
+                control.options, control.value = options, chosen
+
+
 @explorer(
+    _offer_entries,
     text=page(
         "Tile IR", lambda: str(tokens.example("halved_index").rethread("fork_on_loop_variable"))
     ),
-    arguments=entry("arguments", example="[256, 256], [64], 3"),
+    arguments=text_box("arguments", example="[256, 256], [64], 3"),
     blocks=steps("blocks", [1, 2, 3, 4, 8, 16]),
     policy=menu("tokens", [_AS_WRITTEN, *tokens.POLICIES]),
+    entry=menu("entry", {"the first": _FIRST}),
 )
 def explore_tile_ir(
     *,
@@ -105,19 +143,23 @@ def explore_tile_ir(
     arguments: str = "[1, 256]",
     blocks: int = 1,
     policy: str = _AS_WRITTEN,
+    entry: str = _FIRST,
 ) -> Report:
     """Check a kernel of your own, from its Tile IR.
 
     Parameters
     ----------
     text : str, optional
-        What `tileirdisasm` prints. By default it is an example with a race.
+        What `tileirdisasm` prints, or the same by hand. By default it is an example with a race.
     arguments : str
         A shape for each array and a number for each scalar, such as "[256, 256], [64], 3".
     blocks : int
         The size of the grid.
     policy : str
-        "as written", or one of `tokens.POLICIES` to thread it afresh.
+        "as written", or one of `tokens.POLICIES` to thread it afresh. The verdict is then on the
+        new tokens, and the result has the report `as_written` too.
+    entry : str
+        Which kernel, if the text has several. By default, the first.
 
     Returns
     -------
@@ -127,15 +169,24 @@ def explore_tile_ir(
     Examples
     --------
     >>> import workbench as wb
-    >>> wb.views.explore_tile_ir(policy="addresses").result.verdict
-    'race-free'
+    >>> wb.views.explore_tile_ir(policy="addresses").result.summary
+    'as written, 2 races; rewritten, race-free at these sizes'
     """
-    arrays = blank_arguments(read_kernel(text or ""), _shapes(arguments))
-    program = tokens.parse_tile_ir(text, arrays, grid=blocks)
-    return (program if policy == _AS_WRITTEN else program.rethread(policy)).check()
+    kernel = read_kernel(text or "", entry) if entry else read_kernels(text or "")[0]
+    arrays = blank_arguments(kernel, _shapes(arguments))
+    program = tokens.parse_tile_ir(text, arrays, grid=blocks, entry=kernel.name)
+    if policy == _AS_WRITTEN:
+        return program.check()
+    return Rewriting(program.rethread(policy).check().execution, policy, program.check())
 
 
-@explorer(program=menu("program", list(examples.BARRIERS)), delete=menu("delete", list(_DELETED)))
+@explorer(
+    program=menu("program", list(examples.BARRIERS)),
+    delete=menu(
+        "delete",
+        {"neither": "neither", "barrier 0": "the first", "barrier 1": "the second", "both": "both"},
+    ),
+)
 def explore_barriers(*, program: str = "two_buffers", delete: str = "neither") -> Elimination:
     """Which of a program's two barriers can go. Delete one, and the answer may change.
 
@@ -144,7 +195,7 @@ def explore_barriers(*, program: str = "two_buffers", delete: str = "neither") -
     program : str
         A name that `tokens.example` takes, as the menu has it.
     delete : {"neither", "the first", "the second", "both"}
-        The barriers to take out first.
+        The barriers to take out first. The other keeps its number.
 
     Returns
     -------
@@ -157,7 +208,7 @@ def explore_barriers(*, program: str = "two_buffers", delete: str = "neither") -
     >>> [barrier.number for barrier in wb.views.explore_barriers().result]
     [1]
     """
-    return tokens.example(program).without_barriers(*_DELETED[delete]).eliminable_barriers()
+    return tokens.example(program).eliminable_barriers(without=_DELETED[delete])
 
 
 @explorer(
@@ -215,6 +266,12 @@ def explore_messages(
     ]
     table = "".join(f"{left} | {right};\n" for left, right in rows)
     found = tokens.litmus(f"PTX message\n{{}}\n{table}exists (P1:r0 == 1 /\\ P1:r1 == 0)")
+    notes: tuple[str, ...] = ()
+    if tokens.MemoryScope(scope).ptx_modifier in table:
+        if scope == "thread":
+            notes = ("PTX has no scope narrower than a block, so thread is written .cta too.",)
+        elif scope == "cluster" and threads == "two blocks":
+            notes = ("The two blocks are in different clusters.",)
     if found.holds:
-        return Told(found, "The reader can see the flag and still read stale data")
-    return Told(found, "A reader that sees the flag is sure to see the data")
+        return Told(found, "The reader can see the flag and still read stale data", notes)
+    return Told(found, "A reader that sees the flag is sure to see the data", notes)

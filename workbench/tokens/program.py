@@ -1,5 +1,6 @@
 """A tile program with its arrays and its grid, and what can be asked of it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from workbench.tokens.checking.unrolling import unroll
 from workbench.tokens.ir import cutile
 from workbench.tokens.ir.arguments import Binding, bind, named
 from workbench.tokens.ir.builder import Builder
-from workbench.tokens.ir.operations import Kernel, Region, printed, walk
+from workbench.tokens.ir.operations import Kernel, Operation, Region, printed, walk
 from workbench.tokens.ir.reading import read_kernel
 from workbench.tokens.passes.policies import rethreaded
 
@@ -65,18 +66,25 @@ class Program(Builder):
         """
         return self._of(rethreaded(self.kernel, self._bound(), policy), self.arguments, self.grid)
 
-    def eliminable_barriers(self) -> Elimination:
-        """A list of the barriers that can go, all together. Its `kept` says why the others stay."""
-        return eliminate(self.kernel, unroll(self.kernel, self._bound()))
+    def eliminable_barriers(self, *, without: Iterable[Barrier | int] = ()) -> Elimination:
+        """A list of the barriers that can go, all together. Its `kept` says why the others stay.
 
-    def without_barriers(self, *barriers: Barrier | int) -> "Program":
-        """They are numbered from 0, in the order of the text."""
+        Those in `without` are deleted first, and the rest keep their numbers.
+        """
+        deleted = self._barriers(without)
+        return eliminate(unroll(self.kernel, self._bound()), deleted)
+
+    def _barriers(self, barriers: Iterable[Barrier | int]) -> dict[int, Operation]:
         listed = [each for each in walk(self.kernel.body) if each.name == "barrier"]
         given = (each.number if isinstance(each, Barrier) else each for each in barriers)
         numbers = [as_count(each, "a barrier") for each in given]
         if (last := max(numbers, default=-1)) >= len(listed):
             raise ValueError(f"the program has {len(listed)} barriers, so no barrier {last}")
-        gone = {listed[number] for number in numbers}
+        return {number: listed[number] for number in numbers}
+
+    def without_barriers(self, *barriers: Barrier | int) -> "Program":
+        """They are numbered from 0, in the order of the text. The new program counts afresh."""
+        gone = set(self._barriers(barriers).values())
 
         def pruned(region: Region) -> Region:
             kept = (each for each in region.operations if each not in gone)
@@ -98,7 +106,7 @@ def parse_tile_ir(
     Parameters
     ----------
     text : str or function under `@ct.kernel`
-        What `tileirdisasm` prints. A function needs the cutile extra.
+        What `tileirdisasm` prints, or the same by hand. A function needs the cutile extra.
     arrays : list or dict
         Its arguments. They give shapes, strides and aliasing; their contents are never read.
     grid : int or tuple of int

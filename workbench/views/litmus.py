@@ -9,10 +9,11 @@ import numpy as np
 from workbench.lazy import drawn_by
 from workbench.tokens.memory_model.outcomes import Litmus, Outcome
 from workbench.views.palette import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PAPER, RED, tint
-from workbench.views.sheet import ADVANCE, LEFT, RIGHT, TOP, Sheet, clipped
+from workbench.views.sheet import ADVANCE, LEFT, LINE, RIGHT, TOP, Sheet, clipped
 
 _MOST_OUTCOMES: Final = 16
 _MOST_ROWS: Final = 12
+_MOST_NAMES: Final = 8
 _ROW: Final = 0.46
 _GAP: Final = 0.6
 
@@ -23,9 +24,10 @@ class Told(NamedTuple):
 
     result: Litmus
     title: str
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        return f"{self.title}\n{self.result}"
+        return "\n".join([self.title, *self.notes, repr(self.result)])
 
 
 def _decisive(result: Litmus) -> Outcome | None:
@@ -83,7 +85,7 @@ def _paint_threads(sheet: Sheet, result: Litmus, outcome: Outcome | None, top: f
 
 
 def _paint_outcomes(sheet: Sheet, result: Litmus, chosen: Outcome | None, top: float) -> None:
-    names, table = list(result.test.observed)[:8], _table(result, chosen)
+    names, table = list(result.test.observed)[:_MOST_NAMES], _table(result, chosen)
     if not table:
         return
     left = LEFT + 0.95
@@ -99,7 +101,9 @@ def _paint_outcomes(sheet: Sheet, result: Litmus, chosen: Outcome | None, top: f
     middles = lefts + width / 2 - 0.03
     for place, y in enumerate(ys[:-1]):
         sheet.labels(middles, y, [clipped(str(row[place]), int(width * 12)) for row, _ in table], 9)
-    verdicts = ["allowed" if is_allowed else "forbidden" for _, is_allowed in table]
+    # The model may well allow what the test's own filter leaves out.
+    missing = "left out" if "filter" in result.test.conditions else "forbidden"
+    verdicts = ["allowed" if is_allowed else missing for _, is_allowed in table]
     colours = [INK if is_allowed else RED for _, is_allowed in table]
     sheet.labels(
         middles, ys[-1] + 0.03, verdicts, min(8.5, width / 10.5 / ADVANCE), colours, bold=True
@@ -109,13 +113,19 @@ def _paint_outcomes(sheet: Sheet, result: Litmus, chosen: Outcome | None, top: f
 def paint_told(told: Told, sheet: Sheet) -> None:
     result, chosen = told.result, _decisive(told.result)
     middle = TOP + 0.45 + _ROW * min(len(result.test.rows), _MOST_ROWS)
-    subtitle = (
-        "By the PTX memory model, not by a GPU. Arrows show where each load reads from,"
-        " for the orange outcome."
-    )
-    if len(result.outcomes) > _MOST_OUTCOMES:
-        subtitle += f" Only {_MOST_OUTCOMES} are listed."
-    sheet.begin(middle + 0.22 * min(len(result.test.observed), 8) + 0.55, told.title, subtitle)
+    subtitle = "By the PTX memory model, not by a GPU."
+    if chosen is not None and chosen.witness.reads_from:
+        subtitle += " Arrows show where each load reads from, for the orange outcome."
+    notes = list(told.notes)
+    for count, most, what in (
+        (len(result.outcomes), _MOST_OUTCOMES, "outcomes"),
+        (len(result.test.rows), _MOST_ROWS, "rows"),
+        (len(result.test.observed), _MOST_NAMES, "values of an outcome"),
+    ):
+        notes += [f"Only {most} of the {count:,} {what} are shown."] * (count > most)
+    bottom = middle + 0.22 * min(len(result.test.observed), _MOST_NAMES) + 0.55
+    sheet.begin(bottom + LINE * len(notes), told.title, subtitle)
+    sheet.notes(bottom + 0.03, notes)
     _paint_threads(sheet, result, chosen, TOP + 0.05)
     _paint_outcomes(sheet, result, chosen, middle)
 

@@ -2,7 +2,7 @@
 
 import collections
 import math
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from workbench.arrays.adapter import Array
 from workbench.lazy import drawn_by
 from workbench.tokens.checking.execution import Access, members, set_of
 from workbench.tokens.checking.races import Race, Uncovered, last_writers
-from workbench.tokens.checking.report import Elimination, Report
+from workbench.tokens.checking.report import Elimination, Report, Rewriting
+from workbench.tokens.ir.arguments import Tensor
+from workbench.tokens.ir.operations import outline
 from workbench.views.palette import (
     BLUE,
     FAINT,
@@ -25,6 +27,7 @@ from workbench.views.palette import (
     tint,
 )
 from workbench.views.sheet import LEFT, LINE, RIGHT, TOP, Sheet, clipped
+from workbench.words import counted
 
 _MOST_NODES: Final = 36
 _MOST_ROWS: Final = 8
@@ -35,19 +38,74 @@ _MEMORY_LEFT: Final = 5.75
 _BY_LINE: Final = tint([GREEN, PINK, SKY], 0.3)
 _MOST_ACCESSES: Final = 24
 _MOST_NOTES: Final = 6
+_MOST_LINES: Final = 18
 _NAMES_MARGIN: Final = 1.95  # For the names of the rows.
 _PLACE_ROW: Final = 0.46
+_PALE: Final = "#aab0ba"
+
+_Places: TypeAlias = dict[int, tuple[float, float]]
+
+
+class Listing(NamedTuple):
+    heading: str
+    lines: list[str]
+
+
+class _Key(NamedTuple):
+    """An entry of a legend."""
+
+    mark: str  # "arrow", "line", "dashes", "dot" or "hollow".
+    colour: Any
+    words: str
+
+
+_WAITS: Final = {
+    "needed": _Key("arrow", INK, "a wait that must stay"),
+    "spare": _Key("arrow", _PALE, "a wait that can be cut alone"),
+    "unjudged": _Key("arrow", GREY, "a wait"),
+}
+_JOIN: Final = _Key("dot", GREY, "a join of several tokens")
+_LOAD: Final = _Key("hollow", PAPER, "a load")
+_STAYS: Final = _Key("line", INK, "a barrier that stays")
+_GOES: Final = _Key("line", GREEN, "a barrier that can go")
+_DELETED: Final = _Key("dashes", _PALE, "a deleted barrier")
+_GUARDED: Final = _Key("line", BLUE, "one pair that needs a barrier")
+_UNGUARDED: Final = _Key("line", RED, "a race")
+
+
+def _paint_keys(sheet: Sheet, y: float, keys: list[_Key]) -> None:
+    x = LEFT
+    for mark, colour, words in keys:
+        ends = [[(x, y), (x + 0.22, y)]]
+        if mark == "arrow":
+            sheet.arrows(ends, colour, 1.2)
+        elif mark in ("line", "dashes"):
+            sheet.lines(ends, colour, 1.6, dashed=mark == "dashes")
+        else:
+            sheet.dots(x + 0.15, y, *((6, colour) if mark == "dot" else (10, colour, INK)))
+        sheet.text(x + 0.28, y, words, 8, GREY)
+        x += 0.42 + 0.059 * len(words)
 
 
 @drawn_by("views.tokens:paint_replay")
 class Replay(NamedTuple):
-    """A report, with its schedules wound back by some accesses."""
+    """A report, with its schedules wound back by some accesses, and what it is a report on."""
 
     report: Report
     rewind: int
+    subject: str = ""
+    code: Listing | None = None
 
     def __repr__(self) -> str:
-        return repr(self.report)
+        return "\n".join(filter(None, (repr(self.report), self.subject)))
+
+
+def token_listing(report: Report, heading: str, is_numbered: bool) -> Listing:
+    """The lines of its Tile IR that handle tokens."""
+    lines = list(outline(report.execution.kernel.body))
+    width = len(str(max((number for number, _ in lines), default=0)))
+    texts = [f"{number or '':>{width}}  {text}" if is_numbered else text for number, text in lines]
+    return Listing(heading, texts)
 
 
 def _shown(report: Report, race: Race | None) -> list[Access]:
@@ -67,23 +125,31 @@ def _colours(report: Report, race: Race | None) -> Array:
     return colours
 
 
-def _positions(levels: dict[int, int], top: float, height: float) -> dict[int, tuple[float, float]]:
-    """A row for each level. A deep graph goes on in further columns, as a newspaper does."""
-    rows = [[n for n in levels if levels[n] == level] for level in sorted({*levels.values()})]
-    columns, left = -(-len(rows) // _MOST_ROWS) or 1, LEFT + 0.5
-    length, width = -(-len(rows) // columns), (_GRAPH_RIGHT - left) / columns
-    places = {}
-    for count, row in enumerate(rows):
+def _positions(levels: dict[int, int], top: float, height: float) -> tuple[_Places, _Places]:
+    """Of each access, and of the number of each level.
+
+    A level is a row. A deep graph goes on in further columns, as a newspaper does.
+    """
+    rows = {
+        level: [n for n in levels if levels[n] == level] for level in sorted({*levels.values()})
+    }
+    columns = -(-len(rows) // _MOST_ROWS) or 1
+    length, width = -(-len(rows) // columns), (_GRAPH_RIGHT - LEFT) / columns
+    places, labels, room = {}, {}, width - 0.45
+    for count, (level, row) in enumerate(rows.items()):
         column, down = divmod(count, length)
-        y = top + height * (down / (length - 1) if length > 1 else 0.5)
-        stagger = 0.24 * (width / len(row) < 0.22)
+        left, y = LEFT + width * column, top + height * (down / (length - 1) if length > 1 else 0.5)
+        labels[level] = left + 0.3, y
+        stagger = 0.24 * (room / len(row) < 0.22)
         for place, number in enumerate(row):
-            x = left + width * (column + (place + 0.5) / len(row))
+            x = left + 0.45 + room * (place + 0.5) / len(row)
             places[number] = x, y + stagger * (place % 2 - 0.5)
-    return places
+    return places, labels
 
 
-def _paint_edges(sheet: Sheet, report: Report, shown: list[Access], at: dict[int, Any]) -> None:
+def _paint_edges(
+    sheet: Sheet, report: Report, shown: list[Access], at: dict[int, Any], radius: float
+) -> list[_Key]:
     pasts, visible = report.execution.pasts, set_of(shown)
     waiting = collections.defaultdict(list)
     for access in shown:
@@ -91,48 +157,61 @@ def _paint_edges(sheet: Sheet, report: Report, shown: list[Access], at: dict[int
         for other in members(direct):
             direct &= ~pasts[other].maybe
         waiting[tuple(members(direct))].append(access.number)
-    lines: dict[bool, list[Any]] = {True: [], False: []}
+
+    def kind_of(a: int, b: int) -> str:
+        if len(shown) < len(report.operations):  # An arrow may then stand for a longer path.
+            return "unjudged"
+        return "spare" if not report.is_needed(a, b) and report.can_cut((a, b)) else "needed"
+
+    arrows: dict[str, list[Any]] = {kind: [] for kind in reversed(_WAITS)}
     joins = []
     for sources, targets in waiting.items():
-        if min(len(sources), len(targets)) < 2:
-            for a, b in ((a, b) for a in sources for b in targets):
-                lines[report.is_needed(a, b)].append((at[a], at[b]))
-            continue
-        middle = (max(at[a][1] for a in sources) + min(at[b][1] for b in targets)) / 2
-        joins.append(join := (np.mean([at[n][0] for n in (*sources, *targets)]), middle))
-        for a in sources:
-            lines[any(report.is_needed(a, b) for b in targets)].append((at[a], join))
-        for b in targets:
-            lines[any(report.is_needed(a, b) for a in sources)].append((join, at[b]))
-    sheet.lines(lines[False], GREY, 1, dashed=True)
-    sheet.lines(lines[True], INK, 1.1)
+        kinds = {(a, b): kind_of(a, b) for a in sources for b in targets}
+        bundled = {*kinds.values()} - {"needed"} if min(len(sources), len(targets)) > 1 else set()
+        for (a, b), kind in kinds.items():
+            if kind not in bundled:
+                arrows[kind].append((at[a], at[b]))
+        for kind in bundled:  # They meet in a dot, and those that must stay are drawn over it.
+            middle = (max(at[a][1] for a in sources) + min(at[b][1] for b in targets)) / 2
+            joins.append(join := (np.mean([at[n][0] for n in (*sources, *targets)]), middle))
+            sheet.lines([(at[a], join) for a in sources], _WAITS[kind].colour, 1.1)
+            arrows[kind] += [(join, at[b]) for b in targets]
+    for kind, ends in arrows.items():
+        if ends:
+            start, tip = np.swapaxes(ends, 0, 1)
+            tip -= radius * (tip - start) / np.linalg.norm(tip - start, axis=1, keepdims=True)
+            sheet.arrows(np.stack([start, tip], 1), _WAITS[kind].colour, 1.1)
     x, y = np.reshape(joins, (-1, 2)).T
-    sheet.dots(x, y, 6, INK)
+    sheet.dots(x, y, 6, GREY)
+    return [key for kind, key in _WAITS.items() if arrows[kind]] + [_JOIN] * bool(joins)
 
 
 def _paint_graph(
     sheet: Sheet, report: Report, race: Race | None, colours: Array, top: float, height: float
-) -> None:
+) -> list[_Key]:
     shown = _shown(report, race)
     levels = {each.number: report.levels[each.number] for each in shown}
-    at = _positions(levels, top + 0.5, height - 0.75)
+    at, rows = _positions(levels, top + 0.5, height - 0.75)
     part = f", {len(shown)} of {len(report.operations):,}" * (len(shown) < len(report.operations))
-    sheet.heading(top, f"Token graph{part}: each waits for those above it")
-    rows: dict[float, int] = {}  # The levels of the first column.
-    for level in sorted({*levels.values()}):
-        ys = [at[number][1] for number in levels if levels[number] == level]
-        rows.setdefault(round((min(ys) + max(ys)) / 2, 3), level)
-    sheet.labels(LEFT + 0.3, list(rows), list(map(str, rows.values())), 7.5, GREY, "right")
+    if not shown:
+        sheet.text(LEFT, top, "Nothing is loaded or stored.", 9, GREY)
+        return []
+    sheet.heading(top, f"Token graph{part}: an arrow leads to the one that waits")
+    x, y = np.transpose(list(rows.values()))
+    sheet.labels(x, y, list(map(str, rows)), 7.5, GREY, "right")
     sheet.text(LEFT, top + 0.24, "depth", 7.5, GREY)
-    _paint_edges(sheet, report, shown, at)
+    size = 20 if len(shown) <= 12 and len(rows) <= 4 else 14
+    keys = _paint_edges(sheet, report, shown, at, size / 144)
     if race and race.first is not race.second:
         sheet.arcs([(at[race.first.number], at[race.second.number])], RED, 1.6, rise=0.26)
+        count = report.racing_pairs + len(report.overlaps)
+        keys.append(_Key("line", RED, f"one of {count:,} races" if count > 1 else "the race"))
     x, y = np.reshape([at[number] for number in levels], (-1, 2)).T
     fills = [colours[each.number] if each.writes else tint(PAPER, 1)[0] for each in shown]
-    size = 20 if len(shown) <= 12 else 14
     sheet.dots(x, y, size, fills, INK)
     longest = max(len(str(number)) for number in [0, *at])
     sheet.labels(x, y, list(map(str, levels)), min(size / 2, 1.35 * size / longest))
+    return keys + [_LOAD] * (not all(each.writes for each in shown))
 
 
 def _bands(changes: Array) -> Array:
@@ -162,16 +241,27 @@ def _paint_map(sheet: Sheet, writers: Array, colours: Array, top: float, height:
     sheet.labels(RIGHT, top + height + 0.09, [f"column {columns[-1] - 1}"], 7, GREY, "right")
 
 
+def _why_no_map(report: Report, tensor: Tensor | None) -> str:
+    writers = [each for each in report.operations if each.writes]
+    near = (a for a in writers if not (a.tensor and tensor) or a.tensor.buffer == tensor.buffer)
+    if any(each.is_vague for each in near):
+        return "Not all that is written is known."
+    if tensor is None or not math.prod(tensor.shape):
+        return "Nothing is written."
+    is_large = max(math.prod(tensor.shape), report.execution.binding.cells) > _MOST_CELLS
+    return "The arrays are too large to draw." if is_large else ""
+
+
 def _paint_memory(
     sheet: Sheet, replay: Replay, race: Race | None, colours: Array, top: float, height: float
 ) -> None:
     report, execution = replay.report, replay.report.execution
     writers = [race.second] if race else [each for each in report.operations if each.writes]
     tensor = next((each.tensor for each in writers if each.tensor), None)
-    if tensor is None or not 0 < math.prod(tensor.shape) <= _MOST_CELLS >= execution.binding.cells:
-        note = "Nothing is written." if tensor is None else "The arrays are too large to draw."
+    if note := _why_no_map(report, tensor):
         sheet.text(_MEMORY_LEFT, top, note, 9, GREY)
         return
+    assert tensor is not None
     title = f"{clipped(tensor.name, 14)}: who wrote each part last"
     sheet.text(_MEMORY_LEFT, top, title, bold=True)
     orders = {"in the order of the text": report.operations}
@@ -184,7 +274,7 @@ def _paint_memory(
     for place, (name, order) in enumerate(orders.items()):
         done = order[: max(len(order) - replay.rewind, 0)]
         if replay.rewind:
-            name += f", after {done[-1].name}" if done else ", at the start"
+            name += f", up to {done[-1].name}" if done else ", at the start"
         sheet.text(_MEMORY_LEFT, (y := top + 0.28 + place * room), name, 8, GREY)
         tall = min(room - 0.42, 0.5 * len(cells))
         _paint_map(sheet, last_writers(execution, done)[cells], colours, y + 0.12, tall)
@@ -193,23 +283,45 @@ def _paint_memory(
 def paint_replay(replay: Replay, sheet: Sheet) -> None:
     report = replay.report
     race = next(iter(report.races or report.overlaps), None)
-    notes = repr(report).splitlines()[1:10]
+    notes = [line for line in repr(report).splitlines()[1:] if line != replay.subject]
+    notes = _at_most(notes, 9)
+    heading, code = replay.code or ("", [])
+    code = _at_most(code, _MOST_LINES)
     is_flat = all(math.prod(each.shape[:-1]) == 1 for each in report.execution.binding.tensors)
     height = 2.2 if is_flat and report.depth <= 4 else 3.6
     subtitle = (
-        "A solid edge is needed and a dashed one is not. A dot is a join, a hollow circle a load,"
-        " and a red arc a race."
+        replay.subject
+        or "Loads and stores are numbered in the order of the text, with any loop unrolled."
     )
-    title = f"{clipped(report.name, 30)}: {report.summary}"
-    sheet.begin(TOP + height + 0.2 + LINE * len(notes), title, subtitle)
+    notes_top = TOP + height + 0.5
+    code_top = notes_top + LINE * len(notes) + 0.1 * bool(notes)
+    bottom = code_top + (0.25 + LINE * len(code) if code else 0)
+    sheet.begin(bottom, f"{clipped(report.name, 30)}: {report.summary}", subtitle)
     colours = _colours(report, race)
-    _paint_graph(sheet, report, race, colours, TOP + 0.05, height)
+    keys = _paint_graph(sheet, report, race, colours, TOP + 0.05, height)
     _paint_memory(sheet, replay, race, colours, TOP + 0.05, height)
-    sheet.notes(TOP + height + 0.15, notes)
+    _paint_keys(sheet, TOP + height + 0.18, keys)
+    sheet.notes(notes_top, notes)
+    if code:
+        sheet.heading(code_top, heading)
+        sheet.notes(code_top + 0.25, code)
+
+
+def _at_most(lines: list[str], count: int) -> list[str]:
+    more = f"and {counted(len(lines) - count + 1, 'more line')}"
+    return lines if len(lines) <= count else [*lines[: count - 1], more]
 
 
 def paint_report(report: Report, sheet: Sheet) -> None:
-    paint_replay(Replay(report, 0), sheet)
+    """Findings in a program that was read cite lines of its text, so those are listed."""
+    is_read = not any(each.operation.source for each in report.operations)
+    code = token_listing(report, "Its tokens, by line", True) if is_read else None
+    paint_replay(Replay(report, 0, code=code), sheet)
+
+
+def paint_rewriting(report: Rewriting, sheet: Sheet) -> None:
+    code = token_listing(report, "Its new tokens, by line", True)
+    paint_replay(Replay(report, 0, report.subject, code), sheet)
 
 
 def _pair(witness: Race | Uncovered | str) -> tuple[int, ...]:
@@ -221,34 +333,54 @@ def _pair(witness: Race | Uncovered | str) -> tuple[int, ...]:
 
 def _why(witness: Race | Uncovered | str | None) -> str:
     if isinstance(witness, Race):
-        return f"stays, or {witness.first.name} and {witness.second.name} race on {witness.element}"
+        a, b = witness.first, witness.second
+        fault = "are unordered" if a.scope and b.scope else "race"
+        return f"stays, or {a.name} and {b.name} {fault} on {witness.element}"
     if isinstance(witness, Uncovered):
         return f"stays, or the flag in {witness.flag.name} does not cover {witness.data.name}"
     return "can go" if witness is None else f"stays: {witness}"
 
 
+def _row_names(accesses: list[Access]) -> list[str]:
+    """Tiles of two sizes can have one index. The later is then named by its two ends."""
+    firsts: dict[str, tuple[int, int]] = {}
+    names = []
+    for access in accesses:
+        name, tensor = access.place, access.tensor
+        if tensor and access.footprint and len(cells := access.footprint.cells):
+            ends = int(cells[0]), int(cells[-1])
+            if firsts.setdefault(name, ends) != ends:
+                first, last = map(tensor.element, ends)
+                name = f"{first} to {last.removeprefix(tensor.name)}"
+        names.append(name)
+    return names
+
+
 def paint_elimination(found: Elimination, sheet: Sheet) -> None:
     shown = [each for each in found.execution.accesses[:_MOST_ACCESSES] if each.block == 0]
-    places = sorted({each.place for each in shown})
+    row_names = _row_names(shown)
+    places = sorted({*row_names})
     rows = {place: min(row, _MOST_ROWS - 1) for row, place in enumerate(places)}
     names = places if len(places) <= _MOST_ROWS else [*places[: _MOST_ROWS - 1], "other tiles"]
-    barriers = list(found.barriers.values())
-    notes = [
-        f"barrier {each.number} {_why(found.kept.get(each))}" for each in barriers[:_MOST_NOTES]
-    ]
-    notes += [f"and {len(barriers) - _MOST_NOTES:,} more"] * (len(barriers) > _MOST_NOTES)
-    races = found.report.races[:1]
+    every = found.barriers | found.deleted
+    fates = {each: _why(found.kept.get(each)) for each in found.barriers.values()}
+    notes = [f"barrier {b.number} {fates.get(b, 'is deleted')}" for b in sorted(every.values())]
+    notes, races = _at_most(notes, _MOST_NOTES + 1), found.report.races[:1]
     notes += [f"{race.first.name} and {race.second.name} race on {race.element}" for race in races]
     top, bottom = TOP + 0.3, TOP + 0.6 + _PLACE_ROW * len(names)
+    count = sum(each.block == 0 for each in found.execution.accesses)
+    part = f": the first {len(shown)} of its {count:,} accesses" if len(shown) < count else ""
     subtitle = (
-        "One block, unrolled. A filled circle writes and a hollow one loads. An arc is a pair that"
-        " needs a barrier; a red one has none."
+        f"One block, with any loop unrolled{part}. A filled circle writes, and a hollow one loads."
     )
     title = f"{clipped(found.execution.name, 30)}: {found.summary}"
-    sheet.begin(bottom + 0.35 + LINE * len(notes), title, subtitle)
+    sheet.begin(bottom + 0.65 + LINE * len(notes), title, subtitle)
     step = (RIGHT - _NAMES_MARGIN) / (len(shown) + 1)
     at = [
-        (_NAMES_MARGIN + step * (each.number + 1), top + 0.4 + _PLACE_ROW * rows[each.place])
+        (
+            _NAMES_MARGIN + step * (each.number + 1),
+            top + 0.4 + _PLACE_ROW * rows[row_names[each.number]],
+        )
         for each in shown
     ]
     ys = top + 0.4 + _PLACE_ROW * np.arange(len(names))
@@ -256,21 +388,22 @@ def paint_elimination(found: Elimination, sheet: Sheet) -> None:
     sheet.labels(LEFT, ys, [clipped(name, 24) for name in names], 8, GREY, "left")
     sheet.text(RIGHT, bottom + 0.06, "program order →", 8, GREY, "right")
     sheet.text(LEFT, top - 0.12, "barrier", 8, GREY)
-    passages = [p for p in found.execution.barriers if p.block == 0 and p.position <= len(shown)]
+    passages, keys = [p for p in found.passages if p.block == 0 and p.position <= len(shown)], []
     for place, passage in enumerate(passages := passages[: 2 * _MOST_ACCESSES]):
         beside = [k for k, other in enumerate(passages) if other.position == passage.position]
         x = _NAMES_MARGIN + step * (
             passage.position + (beside.index(place) + 1) / (len(beside) + 1)
         )
-        stays = (barrier := found.barriers[passage.operation]) in found.kept
-        sheet.lines(
-            [[(x, top), (x, bottom - 0.08)]], INK if stays else GREEN, 1.8, dashed=not stays
-        )
-        sheet.labels(x, top - 0.12, [str(barrier.number)], 8.5, INK if stays else GREEN, bold=True)
-    for witnesses, colour in ((found.kept.values(), BLUE), (races, RED)):
+        barrier, is_deleted = every[passage.operation], passage.operation in found.deleted
+        keys.append(key := _DELETED if is_deleted else _STAYS if barrier in found.kept else _GOES)
+        sheet.lines([[(x, top), (x, bottom - 0.08)]], key.colour, 1.8, dashed=is_deleted)
+        sheet.labels(x, top - 0.12, [str(barrier.number)], 8.5, key.colour, bold=True)
+    for witnesses, key in ((found.kept.values(), _GUARDED), (races, _UNGUARDED)):
         pairs = [pair for pair in map(_pair, witnesses) if pair and pair[1] < len(shown)]
-        sheet.arcs([(at[a], at[b]) for a, b in pairs], colour, 1.5, rise=0.22)
+        sheet.arcs([(at[a], at[b]) for a, b in pairs], key.colour, 1.5, rise=0.22)
+        keys += [key] * bool(pairs)
+    _paint_keys(sheet, bottom + 0.3, list(dict.fromkeys(keys)))
     x, y = np.reshape(at, (-1, 2)).T
     sheet.dots(x, y, 17, tint([BLUE if each.writes else PAPER for each in shown], 0.35), INK)
     sheet.labels(x, y, [str(each.number) for each in shown], 8.5)
-    sheet.notes(bottom + 0.3, notes)
+    sheet.notes(bottom + 0.6, notes)

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.arrays.adapter import Array
 from workbench.tokens.ir.arguments import Binding, Tensor
-from workbench.tokens.ir.operations import MemoryEffect, Operation
+from workbench.tokens.ir.operations import Kernel, MemoryEffect, Operation
 from workbench.tokens.vocabulary import MemoryOrdering, MemoryScope
 
 
@@ -127,16 +127,20 @@ class Passage(NamedTuple):
 
 @dataclass(eq=False)
 class Execution:
-    name: str
+    kernel: Kernel
     binding: Binding
     accesses: list[Access] = field(default_factory=list)
     tokens: list[Past] = field(default_factory=list)  # The one that each access takes.
     barriers: list[Passage] = field(default_factory=list)
     gaps: dict[str, None] = field(default_factory=dict)  # Why it may not be all that can happen.
 
+    @property
+    def name(self) -> str:
+        return self.kernel.name
+
     def with_barriers(self, kept: set[Operation]) -> "Execution":
         barriers = [each for each in self.barriers if each.operation in kept]
-        return Execution(self.name, self.binding, self.accesses, self.tokens, barriers, self.gaps)
+        return replace(self, barriers=barriers)
 
     @functools.cached_property
     def pasts(self) -> list[Past]:

@@ -9,7 +9,7 @@ import bisect
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Final, NamedTuple
 
 from workbench.lazy import drawn_by
@@ -25,9 +25,9 @@ from workbench.tokens.checking.races import (
     find_coverage,
     levels_of,
 )
-from workbench.tokens.ir.operations import Kernel, Operation, walk
+from workbench.tokens.ir.operations import Operation, walk
 from workbench.tokens.vocabulary import TokenGraph
-from workbench.words import counted
+from workbench.words import counted, joined
 
 MOST_EDGES: Final = 200_000
 
@@ -92,8 +92,28 @@ class Report:
         """Whether these accesses conflict, or are tied by a release or an acquire."""
         return bool(self._needs[second] >> first & 1)
 
+    def can_cut(self, edge: Edge) -> bool:
+        """Whether every needed order survives the loss of this one edge.
+
+        An edge between two accesses that need no order may still lie on the path of two that do.
+        """
+        before = self._before(edge)
+        pasts = zip(self._needs, self.execution.pasts, before, strict=True)
+        return not any(needed & past.maybe & ~left for needed, past, left in pasts)
+
+    def _before(self, *cuts: Edge) -> list[int]:
+        """What each access still waits for without these edges."""
+        if strangers := set(cuts) - set(self.edges):
+            raise ValueError(f"{min(strangers)} is not an edge; pick from the report's `edges`")
+        before, gone = [0] * len(self.operations), set(cuts)
+        for first, second in self.edges:
+            if (first, second) not in gone:
+                before[second] |= before[first] | 1 << first
+        return before
+
     @property
     def needless_edges(self) -> list[Edge]:
+        """Those whose own two ends need no order."""
         return [edge for edge in self.edges if not self.is_needed(*edge)]
 
     @property
@@ -107,11 +127,7 @@ class Report:
 
     def cut(self, *edges: Edge) -> "Report":
         """The report without these of its `edges`."""
-        if strangers := set(edges) - set(self.edges):
-            raise ValueError(f"{min(strangers)} is not an edge; pick from the report's `edges`")
-        before, old = [0] * len(self.operations), self.execution.pasts
-        for first, second in sorted(set(self.edges) - set(edges)):
-            before[second] |= before[first] | 1 << first
+        before, old = self._before(*edges), self.execution.pasts
         tokens = [Past(now & past.surely, now) for now, past in zip(before, old, strict=True)]
         return Report(dataclasses.replace(self.execution, tokens=tokens, barriers=[]))
 
@@ -137,6 +153,37 @@ class Report:
         return "\n".join([f"{self.name}: {self.summary}", *map(str, findings)])
 
 
+def _in_brief(report: Report) -> str:
+    if report.verdict == "race":
+        return counted(report.racing_pairs + len(report.overlaps), "race")
+    found = "race-free at these sizes" if report else "not known to be race-free"
+    return found + (", but a flag misses its data" if report.uncovered else "")
+
+
+@drawn_by("views.tokens:paint_rewriting")
+class Rewriting(Report):
+    """The report on a program whose tokens a `policy` replaced, beside the one `as_written`."""
+
+    def __init__(self, execution: Execution, policy: str, as_written: Report) -> None:
+        super().__init__(execution)
+        self.policy, self.as_written = policy, as_written
+
+    @property
+    def summary(self) -> str:
+        return f"as written, {_in_brief(self.as_written)}; rewritten, {_in_brief(self)}"
+
+    @property
+    def subject(self) -> str:
+        return (
+            f"This is not the program as written: the policy {self.policy!r} replaced its tokens."
+            f" Depth {self.depth:,}, minimum {self.minimum_depth:,}."
+        )
+
+    def __repr__(self) -> str:
+        summary, *findings = super().__repr__().splitlines()
+        return "\n".join([summary, self.subject, *findings])
+
+
 class Barrier(NamedTuple):
     number: int
     where: str
@@ -150,22 +197,33 @@ class Elimination(list[Barrier]):
     """The barriers that can go, all together.
 
     `kept` maps each of the others to what goes wrong if it goes too: a race, a release or acquire
-    that misses its data, or in words why that is not known.
+    that misses its data, or in words why that is not known. Any that were `deleted` beforehand
+    keep their numbers.
     """
 
-    def __init__(self, execution: Execution, barriers: dict[Operation, Barrier]) -> None:
-        self.execution, self.barriers = execution, barriers
+    def __init__(
+        self, whole: Execution, barriers: dict[Operation, Barrier], deleted: Collection[int] = ()
+    ) -> None:
+        self.barriers = {op: each for op, each in barriers.items() if each.number not in deleted}
+        self.deleted = {op: each for op, each in barriers.items() if each.number in deleted}
+        self.passages, self.execution = whole.barriers, whole.with_barriers(set(self.barriers))
         self.kept: dict[Barrier, Race | Uncovered | str] = {}
 
     @functools.cached_property
     def report(self) -> Report:
-        """On the program as it is, with all its barriers."""
+        """On the program with all the barriers that were not deleted."""
         return Report(self.execution)
 
     @property
     def summary(self) -> str:
         found = f"{len(self):,} of {counted(len(self.barriers), 'barrier')} can go"
-        return f"it races as it is; {found}" if self.report.verdict == "race" else found
+        if not self.deleted:
+            return f"it races as it is; {found}" if self.report.verdict == "race" else found
+        numbers = [str(each.number) for each in self.deleted.values()]
+        without = f"without barrier{'s' if len(numbers) > 1 else ''} {joined(numbers)}"
+        left = f"; {len(self):,} of the {len(self.barriers):,} left can go" if self.barriers else ""
+        state = {"race": "races", "race-free": "is race-free", "unknown": "may race"}
+        return f"{without}, it {state[self.report.verdict]}{left}"
 
     def __repr__(self) -> str:
         lines = [f"{self.execution.name}: {self.summary}"]
@@ -219,9 +277,10 @@ def _witness(execution: Execution, need: _Need) -> Race | Uncovered:
     return Race(execution, first, second, reason)
 
 
-def eliminate(kernel: Kernel, execution: Execution) -> Elimination:
-    listed = (each for each in walk(kernel.body) if each.name == "barrier")
-    found = Elimination(execution, {each: Barrier(k, each.where) for k, each in enumerate(listed)})
+def eliminate(whole: Execution, deleted: Collection[int] = ()) -> Elimination:
+    listed = (each for each in walk(whole.kernel.body) if each.name == "barrier")
+    barriers = {each: Barrier(k, each.where) for k, each in enumerate(listed)}
+    execution = (found := Elimination(whole, barriers, deleted)).execution
     guarded = {each.operation for each in execution.barriers if each.is_guarded}
     needs: dict[Operation, list[_Need]] = {operation: [] for operation in found.barriers}
     for need in _needs(execution):

@@ -46,7 +46,7 @@ def _past_limit(operation: Operation, limit: int, what: str) -> _Refusal:
 
 class _Unroller:
     def __init__(self, kernel: Kernel, binding: Binding) -> None:
-        self.execution = Execution(kernel.name, binding)
+        self.execution = Execution(kernel, binding)
         self._known: dict[str, Any] = {
             name: Pointer(value, 0) if isinstance(value, Tensor) else value
             for name, value in binding.values.items()

@@ -197,7 +197,10 @@ def printed(kernel: Kernel) -> str:
 
 
 def outline(region: Region, indent: str = "") -> Iterator[tuple[int, str]]:
-    """Only what handles tokens, and the loops and branches: each line's number, and no types."""
+    """Only what handles tokens, and the loops and branches, without their types.
+
+    A line comes with its number if a finding can cite it, and otherwise with 0.
+    """
     for operation in region.operations:
         name, target = operation.name, ", ".join(operation.results)
         start = f"{indent}{target} = " if target else indent
@@ -211,4 +214,5 @@ def outline(region: Region, indent: str = "") -> Iterator[tuple[int, str]]:
                 yield from [(0, indent + "} else {")] * bool(place and lines) + lines
             yield 0, indent + "}"
         elif name.endswith("_tko") or name in ("barrier", "break") or "token" in operation.types:
-            yield operation.line, start + _header(replace(operation, types=""))
+            line = operation.line if name.endswith("_tko") or name == "barrier" else 0
+            yield line, start + _header(replace(operation, types=""))
