@@ -75,6 +75,9 @@ FINDINGS = {
     "it adds a block of terms at a time": lambda: wb.reveal(
         lambda x, y: wb.tensor_cores.matmul(x, y, gpu="A100"), 20
     ),
+    "as written, 2 races; rewritten, race-free": lambda: (
+        wb.views.explore_tile_ir(policy="addresses").result
+    ),
     "one: ": lambda: wb.tokens.litmus(
         "PTX one\n{}\nP0@cta 0,gpu 0;\nst.weak x, 1;\nexists (x == 1)"
     ),

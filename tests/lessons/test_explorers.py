@@ -11,6 +11,8 @@ from workbench import views
 EXPLORERS = [name for name in views.__all__ if name.startswith("explore_")]
 TYPED = {"number": "3", "numbers": "0.1, 0.2, 0.3", "tree": "((0+2)+1)", "addend": "0.3"}
 TYPED |= {"text": text_of("sliding_slice"), "arguments": "[1, 100]"}
+# There is a choice of entries only in a text that has several.
+STARTS = {"explore_tile_ir": {"text": text_of("single_view_loop") + text_of("const_index_loop")}}
 
 
 def marked(explorer):
@@ -30,7 +32,7 @@ def other_values(name, control):
 @pytest.mark.parametrize("name", EXPLORERS)
 @pytest.mark.parametrize("values", sweep(["some", "all"], kept=["some"]))
 def test_every_control_redraws_the_picture(name, values):
-    explorer = getattr(views, name)()
+    explorer = getattr(views, name)(**STARTS.get(name, {}))
     first = shown(explorer)
     for key, control in explorer.controls.items():
         start, pictures = control.value, set()

@@ -17,7 +17,6 @@ from workbench.views.litmus import Told
 from workbench.views.tokens import Listing, Replay, token_listing
 
 _AS_WRITTEN: Final = "as written"
-_FIRST: Final = ""  # Of the entries.
 _DELETED: Final = {"neither": (), "the first": (0,), "the second": (1,), "both": (0, 1)}
 _PLACES: Final = {
     "one block": "cta 0,gpu 0",
@@ -119,12 +118,10 @@ def _shapes(typed: str) -> list[Any]:
 
 def _offer_entries(controls: Controls) -> None:
     with contextlib.suppress(ValueError):  # The redraw reports it.
-        first, *others = (each.name for each in read_kernels(controls["text"].value))
-        options = ((first, _FIRST), *((name, name) for name in others))
-        if options != (control := controls["entry"]).options:
-            chosen = control.value if control.value in others else _FIRST
-            with control.hold_trait_notifications():
-                control.options, control.value = options, chosen
+        names = [each.name for each in read_kernels(controls["text"].value)]
+        if (options := tuple(zip(names, names, strict=True))) != controls["entry"].options:
+            chosen = controls["entry"].value if controls["entry"].value in names else names[0]
+            controls["entry"].options, controls["entry"].value = options, chosen
 
 
 @explorer(
@@ -135,7 +132,7 @@ def _offer_entries(controls: Controls) -> None:
     arguments=text_box("arguments", example="[256, 256], [64], 3"),
     blocks=steps("blocks", [1, 2, 3, 4, 8, 16]),
     policy=menu("tokens", [_AS_WRITTEN, *tokens.POLICIES]),
-    entry=menu("entry", {"the first": _FIRST}),
+    entry=menu("entry", [""]),
 )
 def explore_tile_ir(
     *,
@@ -143,7 +140,7 @@ def explore_tile_ir(
     arguments: str = "[1, 256]",
     blocks: int = 1,
     policy: str = _AS_WRITTEN,
-    entry: str = _FIRST,
+    entry: str | None = None,
 ) -> Report:
     """Check a kernel of your own, from its Tile IR.
 
@@ -158,7 +155,7 @@ def explore_tile_ir(
     policy : str
         "as written", or one of `tokens.POLICIES` to thread it afresh. The verdict is then on the
         new tokens, and the result has the report `as_written` too.
-    entry : str
+    entry : str, optional
         Which kernel, if the text has several. By default, the first.
 
     Returns
@@ -172,7 +169,7 @@ def explore_tile_ir(
     >>> wb.views.explore_tile_ir(policy="addresses").result.summary
     'as written, 2 races; rewritten, race-free at these sizes'
     """
-    kernel = read_kernel(text or "", entry) if entry else read_kernels(text or "")[0]
+    kernel = read_kernel(text or "", entry or None)
     arrays = blank_arguments(kernel, _shapes(arguments))
     program = tokens.parse_tile_ir(text, arrays, grid=blocks, entry=kernel.name)
     if policy == _AS_WRITTEN:

@@ -131,6 +131,9 @@ def paint_comparison(comparison: Comparison, sheet: Sheet) -> None:
 
 
 def _paint_histogram(sheet: Sheet, histogram: dict[int, int]) -> None:
+    if not histogram:
+        sheet.text(LEFT, TOP + 0.08, "No difference here can be counted in ulps.", 9, GREY)
+        return
     powers = np.array([steps.bit_length() - 1 for steps in histogram], int)
     last = max(powers.max(initial=0), 4)
     ticks = np.arange(0, last + 1, last // 8 + 1)
@@ -138,7 +141,9 @@ def _paint_histogram(sheet: Sheet, histogram: dict[int, int]) -> None:
     def write(power: float) -> str:
         return str(2 ** int(power)) if power < 10 else f"2{raised(power)}"
 
-    across = Scale("ulps apart, at least", ticks, write, (-0.6, last + 0.6))
+    across = Scale(
+        "ulps apart: each bar runs up to the next power of two", ticks, write, (-0.6, last + 0.6)
+    )
     up = Scale.of_counts("elements", max(histogram.values(), default=1))
     Chart(sheet, across, up, RIGHT - _MAP_LEFT + 0.55).bars(powers, 1, [*histogram.values()], SKY)
 
@@ -203,7 +208,7 @@ def paint_distances(
 def paint_explanation(found: Explanation, sheet: Sheet) -> None:
     notes = repr(found).splitlines()[1:-1]
     can_place = np.isfinite([float(found.result), float(found.exact)]).all()
-    top = HEIGHT if can_place else TOP
+    top = HEIGHT + LINE if can_place else TOP
     sheet.begin(top + LINE * len(notes) + 0.05, found.summary, found.judgement)
     sheet.notes(top + 0.05, notes)
     if not can_place:
@@ -216,6 +221,11 @@ def paint_explanation(found: Explanation, sheet: Sheet) -> None:
     near = np.array([each for each in distances if abs(each) <= reach])
     exact = f"exact {found.quantity}"
     chart = paint_distances(sheet, near, exact, "known ways", including=result)
+    bars = f"The bars count {counted(len(near), 'way')} to get the {found.quantity}"
+    bars += f", for the first {found.noun}" if len(found.cases) > 1 else ""
+    if hidden := len(found.landings) - len(near):
+        bars += f", and leave out {hidden:,} that land far off or are not finite"
+    sheet.text(LEFT, HEIGHT + 0.02, f"{bars}.", 8.5, GREY)
     x = float(chart.x(result))
     sheet.lines([[(x, chart.top + 0.25), (x, chart.bottom)]], RED, 1.8)
     is_right = x > (LEFT + RIGHT) / 2
@@ -231,6 +241,10 @@ def paint_parting(found: Parting, sheet: Sheet) -> None:
             else clipped(method.name, 48)
             for method, each in zip(found.methods, (found.first, found.second), strict=True)
         )
+        if len(found.first.cases) > 1:
+            first, second = (
+                f"{name}, {found.first.noun} {found.index:,}" for name in (first, second)
+            )
         paint_difference(found.difference, sheet, (first, second))
         return
     notes = repr(found).splitlines()[:-2]

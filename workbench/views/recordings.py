@@ -87,6 +87,7 @@ def paint_divergence(found: Divergence, sheet: Sheet) -> None:
     heights = _CHART_HEIGHT * np.maximum(shares[states == 2], 0.02)
     sheet.boxes(lefts[states == 2], _FOOT - heights, width - gap, heights, ORANGE)
     axis = f"{events_in_words(each.site for each in events)}, in the order in which they ended"
+    axis += "; a mark stands for several, and shows the worst" if count < len(events) else ""
     sheet.text(INDENT + _WIDTH / 2, _FOOT + 0.2, axis, 8.5, INK, "center")
     sheet.legend(_FOOT + 0.55, ["not compared, or set aside", "the same bits", "differs"], fills)
 

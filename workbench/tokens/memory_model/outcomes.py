@@ -307,7 +307,7 @@ class _OutcomeSearch:
         test, found = self._test, dict[tuple[int, ...], Outcome]()
         watched = [name for name, formula in test.observed.items() if formula is None]
         for reads_from in self._sources(self.model.nothing, 0):
-            writers = reads_from.argmax(axis=0).tolist()
+            writers = reads_from.argmax(axis=0).tolist() if reads_from.size else []
             sources = {read: test.events[writers[read.number]] for read in self._reads}
             evaluate = _Evaluator(sources)
             registers = {name: evaluate(each) for name, each in test.observed.items() if each}
