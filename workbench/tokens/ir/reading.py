@@ -56,6 +56,7 @@ _STRING_OR_COMMENT: Final = re.compile(r'("[^"]*")|//.*')
 _STATEMENT: Final = re.compile(r"(?:(%[^=]*)=\s*)?([a-z_][\w$]*)\s*(.*)")
 _ENTRY: Final = re.compile(r'entry\s+@("[^"]*"|[^\s(]+)\s*\(([^()]*)\).*\{')
 _GLOBAL: Final = re.compile(r'global [a-z ]*(@"[^"]*"|@[\w$.]+).*')
+# The start of a region with nothing in it, at the end of a statement.
 _EMPTY: Final = re.compile(r"\{ ?(?=\}(?: ?else ?\{ ?\}?)?$)")
 _ELEMENT: Final = r"(?:i(?:1|4|8|16|32|64)|f(?:16|32|64)|bf16|tf32|f[468]E\dM\d[A-Z]*)"
 _PARAMETER: Final = re.compile(rf"tile<(?:\d{{1,9}}x){{0,16}}(?:{_ELEMENT}|ptr<{_ELEMENT}>)>")
@@ -89,7 +90,7 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
             if held:
                 yield start, held
             start, held = number, line
-        while "}" in line and (empty := _EMPTY.search(held)):  # A region with nothing in it.
+        while "}" in line and (empty := _EMPTY.search(held, len(held) - len("{ } else { }"))):
             yield start, held[: empty.start() + 1]
             start, held = number, held[empty.end() :]
         if len(held) > LONGEST_LINE:
