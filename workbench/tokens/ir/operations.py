@@ -18,6 +18,7 @@ SCOPES: Final = {
     "thread": MemoryScope.THREAD,
     "cluster": MemoryScope.CLUSTER,
 }
+ONLY_A_TOKEN: Final = "-> token"  # The types of a print with no values. No colon comes before them.
 TILE_VIEWS: Final = ("make_partition_view", "make_strided_view", "make_gather_scatter_view")
 
 
@@ -166,7 +167,8 @@ def _header(operation: Operation) -> str:
         bounds = "({} to {}, step {})".format(*operands)
         pairs = _pairs(tuple(names), operands[3:])
         return f"for {operation.text}{counter} in {bounds} : {operation.types}{pairs}{gives} {{"
-    types = operation.types and (" " if operation.types[0] == "-" else " : ") + operation.types
+    is_bare = name == "print_tko" and operation.types == ONLY_A_TOKEN
+    types = operation.types and (" " if is_bare else " : ") + operation.types
     if name == "loop":
         pairs = _pairs(operation.regions[0].arguments, operands)
         return f"loop{pairs}{types}{f' -> {carried}' * bool(carried)} {{"

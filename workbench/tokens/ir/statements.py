@@ -5,6 +5,7 @@ import re
 from typing import Final
 
 from workbench.tokens.ir.operations import (
+    ONLY_A_TOKEN,
     SCOPES,
     TILE_VIEWS,
     MemoryEffect,
@@ -123,10 +124,8 @@ def _split(rest: str) -> tuple[str, str]:
     hidden = _STRING.sub(lambda string: "_" * len(string[0]), rest) if '"' in rest else rest
     # A constant has a colon of its own, and so has each identity of a reduction.
     start = hidden.find(">") if rest[:1] == "<" else hidden.find("]") if "identities" in rest else 0
-    if (colon := hidden.find(":", max(start, 0))) >= 0:
-        return rest[:colon].rstrip(), rest[colon + 1 :].lstrip()
-    arrow = hidden.find("->")  # A print with no values has only a result's type.
-    return (rest, "") if arrow < 0 else (rest[:arrow].rstrip(), rest[arrow:])
+    colon = hidden.find(":", max(start, 0))
+    return (rest, "") if colon < 0 else (rest[:colon].rstrip(), rest[colon + 1 :].lstrip())
 
 
 def plain_operation(name: str, results: tuple[str, ...], rest: str, line: int) -> Operation:
@@ -139,6 +138,8 @@ def plain_operation(name: str, results: tuple[str, ...], rest: str, line: int) -
 def _parsed(name: str, count: int, rest: str) -> Operation:
     """A compiler's output says the same things again and again."""
     results, (text, types) = ("",) * count, _split(rest)
+    if name == "print_tko" and not types and text.endswith(ONLY_A_TOKEN):
+        text, types = text.removesuffix(ONLY_A_TOKEN).rstrip(), ONLY_A_TOKEN
     if name not in _UNDERSTOOD and (
         name.endswith("_tko")
         or not results
