@@ -52,7 +52,12 @@ def _steps(kernel: str, seed: int) -> list[Step]:
     """One value to a thread, and small ones, so that the totals fit in a lane's box."""
     x = np.arange(32 if kernel in WARP_KERNELS else 64, dtype=np.float32) % 9 + 1
     blocks = 2 if kernel in _GRID_KERNELS else 1
-    return run_kernel(kernel, x, blocks=blocks, threads=len(x) // blocks, seed=seed).steps()
+    run = run_kernel(kernel, x, blocks=blocks, threads=len(x) // blocks, seed=seed)
+    # The shipped PTX only numbers its arguments, and the picture shows the source that names them.
+    name = "out" if kernel in WARP_KERNELS else "slots" if kernel == "atomic" else "totals"
+    return [
+        each._renamed({"argument 2": name, "argument 3": "arrivals"}) for each in run.steps(None)
+    ]
 
 
 def paint_drift(drift: Drift, sheet: Sheet) -> None:
@@ -82,7 +87,7 @@ def _count_steps(controls: Controls) -> None:
     seed=slider("schedule"),
 )
 def explore_steps(*, kernel: str = "block_shuffle", step: int = 0, seed: int = 0) -> Step:
-    """A kernel's run, one shuffle or barrier at a time. Of a grid, it follows block 0.
+    """A kernel's run, one shuffle, barrier, store or atomic at a time. A grid has two blocks.
 
     Parameters
     ----------

@@ -74,9 +74,12 @@ class Run:
         """The row-major positions of the elements of `x` that went into `out[index]`, ascending."""
         return self._tree(x, out, index)[1]
 
-    def steps(self, x: Any, out: Any, index: Any = 0, *, block: int = 0) -> list[Step]:
-        """One block's shuffles and barriers, as it helps to add `x` into `out[index]`."""
-        if as_count(block, "block") >= (blocks := self._shapes[0][0]):
+    def steps(self, x: Any, out: Any, index: Any = 0, *, block: int | None = 0) -> list[Step]:
+        """One block's shuffles and barriers, as it helps to add `x` into `out[index]`.
+
+        With `block=None`, those of every block, and their stores and atomics too.
+        """
+        if block is not None and as_count(block, "block") >= (blocks := self._shapes[0][0]):
             raise ValueError(f"the launch has {blocks} blocks, so no block {block}")
         return steps(self.launches, self._array(x, "x"), self._element(out, index), block)
 

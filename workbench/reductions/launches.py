@@ -135,8 +135,8 @@ class KernelRun(Run):
             raise ValueError("this kernel picks among its values, so its result has no order")
         return order
 
-    def steps(self, block: int = 0) -> list[Step]:  # type: ignore[override]
-        """The block's shuffles and barriers, and then the end."""
+    def steps(self, block: int | None = 0) -> list[Step]:  # type: ignore[override]
+        """A block's shuffles and barriers, then the end. With None, all blocks', and the writes."""
         return super().steps(self._x, self._totals(), slice(None), block=block)
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """The order in which a run added the elements of one array, from the `tags` that they leave."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
@@ -35,17 +35,11 @@ def _count_uses(joins: Array, leaves: int, root: int) -> Array:
 class Tracer:
     """Plays the launches again, with the elements of `x` tagged."""
 
-    def __init__(
-        self,
-        launches: Sequence[Launch],
-        x: Array,
-        watched_block: int = -1,
-        on_pause: Callable[["Tracer", Launch, Machine], None] | None = None,
-    ) -> None:
+    def __init__(self, launches: Sequence[Launch], x: Array, watched_block: int = -1) -> None:
         check_size(x.size)
         if not any(launch.memory.snapshot.places_of(x) is not None for launch in launches):
             raise ValueError("x must be an array that was passed to the kernel, or a view of one")
-        self._launches, self._leaves, self._on_pause = launches, x.size, on_pause
+        self._launches, self._leaves = launches, x.size
         self._joins, self.nodes = np.zeros(2 * x.size + 2 * ROOM, JOIN), x.size + 1
         self._finals: list[Array] = []  # After each launch, the tags of its memory.
         for launch in launches:
@@ -67,7 +61,7 @@ class Tracer:
         state = np.array([(self.nodes, granule, constants, own)], FOREST)
         self.tags = Tags(state, program.code, registers, memory, self._joins)
 
-    def _listen(self, machine: Machine, journal: Array) -> None:
+    def _listen(self, _machine: Machine, journal: Array) -> None:
         memory, granule = self._launch.memory, self._launch.program.granule
         # A block must not inherit the tags that the last one in its place left in shared memory.
         starts = np.flatnonzero(journal["event"] == Occasion.BLOCK_STARTED)
@@ -80,8 +74,6 @@ class Tracer:
                 self._joins = np.concatenate([self._joins, np.zeros_like(self._joins)])
                 self.tags = self.tags._replace(joins=self._joins)
         self.nodes = int(self.tags.state["nodes"][0])
-        if self._on_pause:
-            self._on_pause(self, self._launch, machine)
 
     def tags_of(self, array: Array) -> Array | None:
         """The tags of an array's elements after the last launch so far that had it."""

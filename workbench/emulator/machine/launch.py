@@ -227,7 +227,7 @@ class Launch:
     ) -> tuple[Machine, KernelError | None]:
         """Run it again, to its end or its fault.
 
-        `listen` gets the journal in pieces, cut where the watched block meets.
+        `listen` gets the journal in pieces, cut after each turn of the watched block's warps.
         """
         machine = self._machine(recording, watched_block)
         services = Services(self.program, self.memory, self.setting.gpu, machine)

@@ -92,8 +92,6 @@ def _meet(m: Machine, slot: int, lanes: int) -> None:
         if ins.p:
             m.registers[row(state, slot, ins.p), lane] = is_true
     warp.meeting &= ~lanes
-    if m.code[pc].code == Code.SHUFFLE and entry.block == state.watched_block:
-        stop(state, Status.PAUSED, slot, 0, pc)
 
 
 @spliced
@@ -175,8 +173,6 @@ def open_barrier(m: Machine, place: int) -> None:
     note(m, Occasion.BLOCK_SYNCED, pc, first, ALL_LANES)
     if ins.mode:
         _count_votes(m, first, ins.mode)
-    if block.number == state.watched_block:
-        stop(state, Status.PAUSED, first, 0, pc)
     if ins.code == Code.BARRIER:
         _release(m, first, state.warps_per_block)
         return

@@ -10,6 +10,7 @@ from workbench.emulator.machine.arithmetic import count_ones, trailing_zeros
 from workbench.emulator.machine.instructions import compute
 from workbench.emulator.machine.meetings import arrive_at_barrier, hold_meetings, open_barrier
 from workbench.emulator.machine.state import (
+    EVERY_BLOCK,
     POISON,
     Detail,
     Machine,
@@ -188,6 +189,14 @@ def _with_favour(m: Machine, slot: int) -> int:
     return slot
 
 
+@spliced
+def _is_watched(m: Machine, slot: int) -> Any:
+    state = m.state[0]
+    if state.watched_block < 0:
+        return state.watched_block == EVERY_BLOCK
+    return state.watched_block == m.blocks[slot // state.warps_per_block].number
+
+
 @kernel
 def advance(m: Machine) -> None:
     """Run until the status changes or the journal fills, or until it is time for an interrupt."""
@@ -213,7 +222,11 @@ def advance(m: Machine) -> None:
             index = draw(state, state.runnable)
             slot = m.runnable[index]
             if _ready(m, slot):
-                _take_turn(m, _with_favour(m, slot))
+                slot = _with_favour(m, slot)
+                is_watched = _is_watched(m, slot)
+                _take_turn(m, slot)
+                if is_watched and not state.status:  # Between turns, so the schedule is the same.
+                    state.status = Status.PAUSED.value
             else:
                 state.runnable -= 1
                 m.warps[slot].is_listed, m.runnable[index] = 0, m.runnable[state.runnable]

@@ -11,6 +11,7 @@ from workbench.numerics.jit import spliced
 
 # What memory that was never written holds: a NaN in every float format, and a glaring integer.
 POISON: Final = 0x7FFF_7FFF_7FFF_7FFF
+EVERY_BLOCK: Final = -2  # As the watched block. With -1, none is watched.
 
 _LISTED: Final = 8
 
