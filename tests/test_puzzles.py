@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.lessons.support import says
 from workbench.puzzles import catalogue, kernels, rules
 from workbench.puzzles.verdicts import Cells, Lines, Shares, Trees
 from workbench.views.sheet import Sheet
@@ -18,7 +19,8 @@ pytest.importorskip("numba_cuda")
 
 NOTEBOOK = Path(__file__).parent.parent / "notebooks" / "17-puzzles.ipynb"
 CELLS = ["".join(cell["source"]) for cell in json.loads(NOTEBOOK.read_text("utf-8"))["cells"]]
-PREAMBLE = "\n".join(each for each in CELLS if each.startswith(("import ", "from ")))
+PREAMBLE = "\n".join(each for each in CELLS if each.startswith(("import ", "%load_ext")))
+PREAMBLE = re.sub(r"(?m)^(%|cuda\.config).*", "", PREAMBLE)
 STARTERS, SOLUTIONS = {}, {}
 for number, cell in enumerate(CELLS):
     if found := re.fullmatch(r'(?s)(.*)\nwb\.puzzles\.check\("(\w+)", \w+\)', cell):
@@ -27,13 +29,18 @@ for number, cell in enumerate(CELLS):
 
 
 @functools.cache
-def verdict_of(name, source):
-    """Run the text as a notebook runs a cell, and check what it defines."""
+def answer_of(name, source):
+    """Run the text as a notebook runs a cell."""
     file, names = f"<answer {len(linecache.cache)} {hash(source)}>", {}
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(f"{PREAMBLE}\nfrom workbench_kernels import BLOCK, block_reduce, tree_reduce", names)
     exec(compile(source, file, "exec"), names)
-    return wb.puzzles.check(name, names["p" if name == "tokens" else name])
+    return names["p" if name == "tokens" else name]
+
+
+@functools.cache
+def verdict_of(name, source):
+    return wb.puzzles.check(name, answer_of(name, source))
 
 
 def edited(name, *changes):
@@ -52,12 +59,12 @@ def written(name, body):
 
 
 def test_the_notebook_has_every_puzzle():
-    assert tuple(STARTERS) == wb.puzzles.NAMES
+    assert tuple(STARTERS) == wb.puzzles.ALL_NAMES
     assert NOTEBOOK.stat().st_size < 1_000_000
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", wb.puzzles.NAMES)
+@pytest.mark.parametrize("name", wb.puzzles.ALL_NAMES)
 def test_the_solution_passes(name):
     verdict = verdict_of(name, SOLUTIONS[name])
     verdict.require()
@@ -77,11 +84,12 @@ STARTER_FINDINGS = {
     "rank_fold": "the wrong order",
     "release_acquire": "a race on mailbox",
     "tokens": "a race on data[0, 0]",
+    "tiled_product": "has a partial sum for each tile",
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", wb.puzzles.NAMES)
+@pytest.mark.parametrize("name", wb.puzzles.ALL_NAMES)
 def test_the_starter_fails_with_evidence(name):
     verdict = verdict_of(name, STARTERS[name])
     assert not verdict.passed
@@ -247,7 +255,7 @@ MISTAKES = {
     "a warp's barrier": (
         edited("missing_barrier", f"cache[0]\n        {SYNC}", "cache[0]; cuda.syncwarp(FULL)"),
         "race",
-        "cuda.syncthreads() between the two",
+        "leads back from line 12 to line 6",
     ),
     "padding with +0": (edited("ragged_block", "-0.0", "0.0"), "not -0 (80000000)", "identity"),
     "no padding": (
@@ -269,7 +277,33 @@ MISTAKES = {
         "wrongly takes in x[0]",
         "identity",
     ),
-    "no release": (edited("last_block", RELEASE, "#"), "race", "cuda.threadfence()"),
+    "no release": (edited("last_block", RELEASE, "#"), "race", "at line 7 publishes nothing"),
+    "the ticket before the total": (
+        edited(
+            "last_block",
+            *("totals[cuda.blockIdx.x] = total", "ticket = cuda.atomic.add(arrivals, 0, 1)"),
+            *(RELEASE, f"totals[cuda.blockIdx.x] = total; {RELEASE}"),
+            *("if cuda.atomic.add(arrivals, 0, 1)", "if ticket"),
+        ),
+        "a race on totals",
+        "at line 5, before the data",
+    ),
+    "no ticket": (("last_block", STARTERS["last_block"]), "race", "never writes arrivals"),
+    "a relaxed flag": (
+        edited("release_acquire", "store_release(DEVICE, flag,", "cuda.atomic.exch(flag, 0,"),
+        "a race on mailbox",
+        "flag at line 8 publishes nothing",
+    ),
+    "an acquire for one thread": (
+        edited("release_acquire", f"{SYNC}  # So that the whole", "#"),
+        "a race on mailbox",
+        "after the acquire",
+    ),
+    "no wait": (
+        edited("release_acquire", "load_acquire(DEVICE, flag) == 0", "False"),
+        "a race on mailbox",
+        "never looks at flag",
+    ),
     "no barrier in the writer's block": (
         edited(
             "release_acquire",
@@ -338,7 +372,7 @@ MISTAKES = {
     "too narrow a scope": (
         edited("release_acquire", "release(DEVICE", "release(BLOCK"),
         "a race on flag",
-        "the device's scope",
+        "Give both the device's scope",
     ),
     "a release for one thread": (
         edited("release_acquire", f"{SYNC}  # So that thread", "#"),
@@ -372,7 +406,7 @@ MISTAKES = {
             "    if cuda.grid(1) == 0: arrivals[0] = 0\n    total = warp",
         ),
         "a race on arrivals",
-        "ticket",
+        "nobody need clear it",
     ),
     "no message": (
         written("release_acquire", "if cuda.blockIdx.x == 1: out[t] = x[t]"),
@@ -445,14 +479,68 @@ def test_a_race_names_both_lines_even_if_the_bits_were_right():
 
 
 @pytest.mark.slow
-def test_two_races_in_one_puzzle_get_two_hints():
-    within, across = (
-        verdict_of(*MISTAKES[name][0]).hint
-        for name in ("no barrier in the writer's block", "a release for one thread")
+def test_each_race_in_one_puzzle_gets_its_own_remedy_and_no_other():
+    names = "a release for one thread", "a relaxed flag", "an acquire for one thread", "no wait"
+    cases = [MISTAKES[name] for name in (*names, "too narrow a scope")]
+    hints = [verdict_of(*answer).hint for answer, _, _ in cases]
+    is_said = [[words in hint for hint in hints] for _, _, words in cases]
+    assert np.array_equal(is_said, np.eye(len(cases)))
+    assert "two launches" not in " ".join(hints)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*Grid size")
+def test_an_answer_can_be_launched_and_checked_on_one_emulated_gpu():
+    from numba import cuda
+
+    kernel = answer_of.__wrapped__(*edited("warp_sum"))
+    with wb.emulated_gpu() as gpu:
+        x, out = cuda.to_device(np.ones(32, np.float32)), cuda.device_array(1, np.float32)
+        kernel[1, 32](x, out)
+        assert out.copy_to_host()[0] == 32
+        wb.puzzles.check("warp_sum", kernel).require()
+        assert "do not launch it" in wb.puzzles.check("warp_sum", kernel[1, 32]).hint
+        assert not wb.puzzles.check(
+            "tiled_product", answer_of("tiled_product", STARTERS["tiled_product"])
+        )
+    assert len(gpu.runs) == 1  # The checks keep their launches, and their findings, to themselves.
+
+
+@pytest.mark.slow
+def test_an_answer_may_name_its_arguments_as_it_likes():
+    name, source = MISTAKES["a relaxed flag"][0]
+    assert "to bell at line 8" in verdict_of(name, source.replace("flag", "bell")).hint
+
+
+@pytest.mark.slow
+def test_the_folded_answers_say_what_the_check_says():
+    says(17, "also add everything, but in the `pairwise` order", "and adds it twice")
+    assert "more than once" in verdict_of("butterfly", STARTERS["butterfly"]).hint
+    says(17, "Without the second fence the check passes with a warning, *missing acquire*")
+    assert verdict_of(*WARNED["missing_acquire"]).warnings[0].kind == "missing_acquire"
+    says(17, "Starting from the block's own `total` would save a read")
+    assert "wrong order" in verdict_of(*MISTAKES["its own total first"][0]).finding
+    says(17, "A `cuda.threadfence()` before the `exch` and another after the loop would also do")
+    fenced = STARTERS["release_acquire"].replace(
+        "cuda.atomic.exch", "cuda.threadfence(); cuda.atomic.exch"
     )
-    assert "DEVICE" not in within
-    assert "DEVICE" in across
-    assert "two launches" not in across
+    fenced = fenced.replace("out[t] =", "cuda.threadfence(); out[t] =")
+    assert verdict_of("release_acquire", fenced).finding.endswith("and no race")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        (("x[0, i]", "x[i % world, i]", "x[rank, i]", "x[(i + rank) % world, i]"), "from rank 0"),
+        (("x[0, i]", "np.float64(x[0, i])"), "float64"),
+        (("x[0, i]", "np.float32(0) + x[0, i]"), "+0 is not the identity"),
+        (("* np.float32(1 / world)", "/ np.float32(world)"), "not divide"),
+    ],
+)
+def test_each_of_the_rank_fold_s_four_faults_fails_alone(changes, words):
+    says(17, "There were four faults")
+    assert words in verdict_of(*edited("rank_fold", *changes)).hint
 
 
 def test_a_wrong_order_is_shown_where_it_changes_the_bits():

@@ -4,12 +4,14 @@ from typing import Any, Final
 
 from workbench.puzzles.catalogue import PUZZLES
 from workbench.puzzles.kernels import judge_kernel
+from workbench.puzzles.products import judge_product
 from workbench.puzzles.programs import judge_program
 from workbench.puzzles.verdicts import NOT_RUN, Mistake, Verdict
 
-__all__ = ["NAMES", "Verdict", "check"]
+__all__ = ["ALL_NAMES", "NAMES", "Verdict", "check"]
 
-NAMES: Final = (*PUZZLES, "tokens")
+NAMES: Final = (*PUZZLES, "tokens")  # The first ten. Marking scripts loop over it, so it stays.
+ALL_NAMES: Final = (*NAMES, "tiled_product")
 
 
 def check(name: str, answer: Any) -> Verdict:
@@ -18,9 +20,10 @@ def check(name: str, answer: Any) -> Verdict:
     Parameters
     ----------
     name : str
-        One of `NAMES`.
+        One of `ALL_NAMES`.
     answer : function under `@cuda.jit`
-        Or for "tokens", a `Program`.
+        Or for "tokens", a `Program`. For "tiled_product", a plain function of `(a, b, tile)` that
+        launches its own kernel and returns the product.
 
     Returns
     -------
@@ -36,9 +39,11 @@ def check(name: str, answer: Any) -> Verdict:
     >>> wb.puzzles.check("warp_sum", answer).headline
     'FAILED warp_sum: a race on out'
     """
-    if not isinstance(name, str) or name not in NAMES:
-        raise ValueError(f"the first argument names a puzzle, one of {', '.join(NAMES)}")
+    if not isinstance(name, str) or name not in ALL_NAMES:
+        raise ValueError(f"the first argument names a puzzle, one of {', '.join(ALL_NAMES)}")
     try:
+        if name == "tiled_product":
+            return judge_product(name, answer)
         return judge_program(answer) if name == "tokens" else judge_kernel(name, answer)
     except Mistake as found:
         setting = found.setting or NOT_RUN

@@ -12,55 +12,18 @@ import numpy as np
 from workbench import data, extras, orders
 from workbench.arrays.adapter import Array
 from workbench.backends.emulated import emulate
-from workbench.emulator.analyses.remedies import RELAUNCH
 from workbench.emulator.analyses.tracing import Tracer
 from workbench.emulator.errors import KernelError
 from workbench.emulator.findings import Finding, without_repeats
-from workbench.emulator.ptx.mistakes import CompileError
 from workbench.emulator.run import Run
 from workbench.numerics.jit import ieee_mode
 from workbench.orders import Order
-from workbench.puzzles import rules
+from workbench.puzzles import hints, rules
 from workbench.puzzles.catalogue import PUZZLES, Case, Puzzle
 from workbench.puzzles.rules import SIGNALS, UNWRITTEN, Sums, sources_of
-from workbench.puzzles.verdicts import NOT_RUN, Lines, Mistake, Trees, Verdict
+from workbench.puzzles.verdicts import Lines, Mistake, Trees, Verdict, passing
 from workbench.words import counted
 
-_SHUFFLES: Final = "All the lanes in a shuffle's mask must reach it, so keep it out of any branch."
-# For each kind of error: its name, and what to try.
-_HINTS: Final = {
-    "out_of_bounds": (
-        "out of bounds",
-        "Compare the index with the length first. A thread with no element touches nothing, but"
-        " stays for the barriers and brings the identity.",
-    ),
-    "divergent_barrier": (
-        "divergent barrier",
-        "Keep cuda.syncthreads() out of any branch or loop that only some threads enter.",
-    ),
-    "grid_barrier": (
-        "a grid barrier would hang",
-        "Here not all blocks run at once, so none may wait for the rest.",
-    ),
-    "endless_loop": (
-        "endless loop",
-        "Check that the loop's variable changes, and that someone writes what it waits for. A"
-        " plain read in a loop may be made only once, and a block cannot wait for one that has"
-        " yet to start.",
-    ),
-    "shared_memory": ("too much shared memory", "A place for each thread of the block is enough."),
-    "deadlock": ("deadlock", f"{_SHUFFLES} So must all threads reach a barrier."),
-    "not_in_mask": ("a mask leaves a lane out", f"Use the mask 0xFFFFFFFF. {_SHUFFLES}"),
-}
-_ANY_OTHER: Final = ("the kernel cannot run", "Use only what the lessons' kernels use.")
-# For each kind of finding that is an error: a title, given its array.
-_TITLES: Final = {
-    "lost_update": "a lost update of {}",
-    "race": "a race on {}",
-    "warp_synchronous": "a race on {}",
-    "uninitialised": "a read of {} where nobody wrote it",
-    "index": "an index outside {}",
-}
 _RACES: Final = ("lost_update", "race", "warp_synchronous")
 SEEDS: Final = 16
 _PATIENCE: Final = 100_000  # Enough for one thread to do everything, and yet a hang ends at once.
@@ -74,22 +37,6 @@ def _require_kernel(answer: Any, parameters: tuple[str, ...]) -> None:
         raise Mistake("the answer is not a kernel", hint)
     if len(inspect.signature(answer.py_func).parameters) != len(parameters):
         raise Mistake(f"the kernel must take {len(parameters)} arguments", f"{form}.")
-
-
-def _explained(error: KernelError) -> Mistake:
-    """In a student's words."""
-    places, problem = [each for each in error.places[:4] if each.location.text], error.problem
-    if isinstance(error, CompileError):
-        where = Lines([("Numba stops", places[0].location)]) if places else None
-        return Mistake("the kernel does not compile", error.advice, where, NOT_RUN)
-    name, hint = _HINTS.get(error.kind, _ANY_OTHER)
-    marks = [
-        ("it stops" if doing == "stops" else f"{len(threads):,} {doing}", at)
-        for at, doing, threads in places
-    ]
-    if len(problem) > 80:  # Too long for a title.
-        problem, hint = name, f"{problem[0].upper()}{problem[1:]}. {hint}"
-    return Mistake(problem, hint, Lines(marks) if marks else None)
 
 
 def _input(case: Case, seed: int) -> Array:
@@ -118,29 +65,23 @@ def _run(puzzle: Puzzle, kernel: Any, case: Case, seed: int) -> tuple[Run, dict[
                 max_steps=_PATIENCE,
             ), arrays
         except KernelError as error:
-            raise _explained(error) from None
+            raise hints.explained(error, {}) from None
 
 
-def _hint(puzzle: Puzzle, finding: Finding) -> str:
-    """Its own problem and remedy, within the puzzle's rules."""
-    remedy = finding.remedy.replace(RELAUNCH, puzzle.across_blocks)
-    if "an atomic" in remedy and finding.array not in SIGNALS:
-        remedy += " In these puzzles, an atomic is only for a counter or a flag."
-    return f"Here {finding.problem}. {remedy}"
-
-
-def _found(puzzle: Puzzle, kernel: Any, case: Case, finding: Finding) -> Mistake:
+def _found(puzzle: Puzzle, kernel: Any, case: Case, run: Run, finding: Finding) -> Mistake:
     def is_right(order: Any, seed: int) -> bool:
         with contextlib.suppress(Mistake):
             arrays = _run(puzzle, kernel, case, seed)[1]
             return bool(Sums(puzzle, _input(case, seed), arrays["out"], order, "").is_right.all())
         return False
 
-    marks = [(each.doing, each.location) for each in finding.places[:4]]
-    is_luck = puzzle.order is not None and finding.kind in _RACES
-    seeds = tuple(is_right(puzzle.order, seed) for seed in range(SEEDS)) if is_luck else ()
-    title = _TITLES.get(finding.kind, finding.kind.replace("_", " ")).format(finding.array)
-    return Mistake(title, _hint(puzzle, finding), Lines(marks, seeds))
+    names = rules.argument_names(puzzle, run.launches[0])
+    signal = next((names[each] for each in SIGNALS if each in names), "")
+    mistake = hints.found(finding, run.launches[0], puzzle.across_blocks, signal)
+    if puzzle.order and finding.kind in _RACES and isinstance(mistake.evidence, Lines):
+        seeds = tuple(is_right(puzzle.order, seed) for seed in range(SEEDS))
+        mistake.evidence = mistake.evidence._replace(is_right=seeds)
+    return mistake
 
 
 def _own_order(run: Run, x: Array, out: Array) -> Order:
@@ -171,9 +112,9 @@ def judge_kernel(name: str, kernel: Any) -> Verdict:
             run, arrays = _run(puzzle, kernel, case, seed)
             x, out = arrays["x"], arrays["out"]
             if errors := [each for each in run.findings if each.is_error]:
-                raise _found(puzzle, kernel, case, errors[0])
+                raise _found(puzzle, kernel, case, run, errors[0])
             warned = without_repeats([*warned, *run.findings])
-            rules.enforce(puzzle, run.launches[0], arrays)
+            rules.enforce(puzzle, run.launches[0])
             if order is None:
                 order = {x.size: _own_order(run, x, out)}.__getitem__
                 label = f"the first run, with {case.blocks} × {case.threads} threads"
@@ -190,6 +131,4 @@ def judge_kernel(name: str, kernel: Any) -> Verdict:
     setting = (
         f"Emulated on {counted(len(puzzle.cases), 'launch', 'launches')}, under {SEEDS} seeds."
     )
-    rest = f"but {counted(len(warned), 'warning')}" if warned else "and no race"
-    finding = f"the right order and bits, {rest}"
-    return Verdict(name, True, finding, "", passed[0], setting, tuple(warned))
+    return passing(name, "the right order and bits", passed[0], setting, warned)

@@ -56,9 +56,11 @@ def _paint_legend(sheet: Sheet, left: float, y: float, entries: dict[str, Any]) 
         sheet.text(left + 1.4 * place + 0.2, y, name, 8.5, GREY)
 
 
-def _paint_row(sheet: Sheet, top: float, kinds: Any, first: int, width: float) -> None:
+def _paint_row(sheet: Sheet, top: float, kinds: Any, first: int | None, width: float) -> None:
     left = LEFT + width * np.arange(len(kinds))
     sheet.boxes(left, top, width - 0.02, 0.22, _KINDS[kinds])
+    if first is None:
+        return
     numbers = fitting([str(first + place) for place in range(len(kinds))], width, 6.5)
     inks = np.where(kinds == 2, PAPER, INK)
     sheet.labels(left + width / 2 - 0.01, top + 0.11, numbers, 6.5, inks)
@@ -73,7 +75,8 @@ def _paint_cells(cells: Cells, sheet: Sheet) -> None:
     by_row = ", row by row" * (len(rows) > 1) + f", {across} to a line" * (across > 32)
     sheet.text(LEFT, TOP + 0.03, f"The elements of {cells.name}{by_row}", bold=True)
     for top, (row, start) in zip(tops, starts, strict=True):
-        _paint_row(sheet, top, rows[row, start : start + across], start, (RIGHT - LEFT) / across)
+        first = None if row and len(starts) == len(rows) else start  # Columns are numbered once.
+        _paint_row(sheet, top, rows[row, start : start + across], first, (RIGHT - LEFT) / across)
     named = enumerate(cells.legend, 1)
     _paint_legend(sheet, LEFT, tops[-1] + 0.42, {name: _KINDS[k] for k, name in named if k in rows})
 
@@ -125,7 +128,7 @@ def _paint_shares(shares: Shares, sheet: Sheet) -> None:
 
 
 def paint_verdict(verdict: Verdict, sheet: Sheet) -> None:
-    if isinstance(sheet.figure, Picture):  # Ten of these must fit in a notebook of 1 MB.
+    if isinstance(sheet.figure, Picture):  # Eleven of these must fit in a notebook of 1 MB.
         sheet.figure.set_dpi(SHOWN_PIXELS / WIDTH)
     sheet = cast(Sheet, _Framed(sheet, verdict))
     match evidence := verdict.evidence:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -25,49 +25,70 @@ _ADDITIONS: Final = (Code.FLOAT_ADD, Code.FLOAT_SUBTRACT, Code.FMA)
 _ACCESSES: Final = (Code.LOAD, Code.STORE, Code.ATOMIC)
 SIGNALS: Final = ("arrivals", "flag")
 UNWRITTEN: Final = np.uint32(POISON % 2**32).view(np.float32)
-_WIDENING: Final = (
-    "A plain 0.0 is a float64 and widens all that it meets, so wrap it in np.float32."
-)
+WIDENING: Final = "A plain 0.0 is a float64 and widens all that it meets, so wrap it in np.float32."
 
 
-def _deeds(launch: Launch) -> tuple[Array, Array, Array]:
-    """Each time that a thread adds, shuffles or touches memory: the pc, the thread, the place."""
-    matters = np.isin(launch.program.code["code"], [*_ADDITIONS, *_ACCESSES, Code.SHUFFLE])
-    pieces = []
+class Deeds(NamedTuple):
+    """Each time that a thread computes with floats, touches memory, or meets others, in order."""
 
-    def listen(_machine: Machine, journal: Array) -> None:
-        ran = journal[journal["event"] <= Occasion.MET]
-        ran = ran[matters[ran["pc"]]]
-        rows, lanes = np.nonzero(ran["lanes"][:, None] >> np.arange(LANES) & 1)
-        first = (
-            ran["block"] * launch.geometry.counts[1]
-            + ran["slot"] % launch.geometry.warps_per_block * LANES
-        )
-        pieces.append([ran["pc"][rows], first[rows] + lanes, ran["detail"][rows, lanes]])
+    pcs: Array
+    codes: Array
+    threads: Array  # Of the grid. A barrier is listed for the block's first warp.
+    places: Array
 
-    launch.replay(Detail.EVERYTHING, listen)
-    pcs, threads, places = np.concatenate(pieces, axis=1)
-    return pcs, threads, places
+    @staticmethod
+    def of(launch: Launch) -> "Deeds":
+        codes, pieces = launch.program.code["code"], []
+        others = Code.FLOAT_MULTIPLY, Code.SHUFFLE, Code.FENCE, Code.BARRIER
+        matters = np.isin(codes, [*_ADDITIONS, *_ACCESSES, *others])
 
+        def listen(_machine: Machine, journal: Array) -> None:
+            ran = journal[(journal["event"] != Occasion.BLOCK_STARTED) & matters[journal["pc"]]]
+            rows, lanes = np.nonzero(ran["lanes"][:, None] >> np.arange(LANES) & 1)
+            first = (
+                ran["block"] * launch.geometry.counts[1]
+                + ran["slot"] % launch.geometry.warps_per_block * LANES
+            )
+            pieces.append([ran["pc"][rows], first[rows] + lanes, ran["detail"][rows, lanes]])
 
-def enforce(puzzle: Puzzle, launch: Launch, arrays: dict[str, Array]) -> None:
-    """`arrays` are the arguments, by the puzzle's names for them."""
-    pcs, threads, places = _deeds(launch)
-    codes, blocks = launch.program.code["code"][pcs], threads // launch.geometry.counts[1]
-    is_access, memory = np.isin(codes, _ACCESSES), launch.memory
+        launch.replay(Detail.EVERYTHING, listen)
+        pcs, threads, places = np.concatenate(pieces, axis=1)
+        return Deeds(pcs, codes[pcs], threads, places)
 
-    def touches(name: str) -> Array:
-        found = memory.snapshot.places_of(arrays[name]) if name in arrays else None
-        return is_access & np.isin(places, [] if found is None else found)
+    def touch(self, launch: Launch, name: str) -> Array:
+        """Which are accesses to the argument that the kernel calls so."""
+        is_inside = np.zeros(len(self.pcs), bool)
+        for each in launch.memory.snapshot.labels:
+            if each.name == name:
+                is_inside |= (each.start <= self.places) & (self.places < each.start + each.size)
+        return is_inside & np.isin(self.codes, _ACCESSES)
 
-    def who(thread: int) -> str:
-        return launch.geometry.thread_name(*divmod(int(thread), launch.geometry.counts[1]))
-
-    def forbid(is_guilty: Array, deed: str, hint: str) -> None:
+    def forbid(self, launch: Launch, is_guilty: Array, deed: str, hint: str) -> None:
         if is_guilty.any():
             first = is_guilty.argmax()
-            mark = f"{who(threads[first])} does so", launch.program.location(pcs[first])
+            who = _thread_name(launch, self.threads[first])
+            mark = f"{who} does so", launch.program.location(self.pcs[first])
             raise Mistake(deed, hint, Lines([mark]))
+
+
+def _thread_name(launch: Launch, thread: Any) -> str:
+    return launch.geometry.thread_name(*divmod(int(thread), launch.geometry.counts[1]))
+
+
+def argument_names(puzzle: Puzzle, launch: Launch) -> dict[str, str]:
+    """What the answer calls each of the puzzle's parameters."""
+    labels = launch.memory.snapshot.labels
+    return {ours: label.name for ours, label in zip(puzzle.parameters, labels, strict=True)}
+
+
+def enforce(puzzle: Puzzle, launch: Launch) -> None:
+    _, codes, threads, places = deeds = Deeds.of(launch)
+    blocks, names = threads // launch.geometry.counts[1], argument_names(puzzle, launch)
+    is_access, memory = np.isin(codes, _ACCESSES), launch.memory
+    forbid = functools.partial(deeds.forbid, launch)
+
+    def touches(name: str) -> Array:
+        return deeds.touch(launch, names.get(name, ""))
 
     def past(limit: int | None, is_counted: Array, by: Array) -> Array:
         counts = np.bincount(by, is_counted)
@@ -107,7 +128,7 @@ def enforce(puzzle: Puzzle, launch: Launch, arrays: dict[str, Array]) -> None:
     additions = np.bincount(threads[is_addition], minlength=math.prod(launch.geometry.counts))
     if additions.max() > puzzle.most_additions:
         raise Mistake(
-            f"{who(int(additions.argmax()))} does {additions.max():,} additions",
+            f"{_thread_name(launch, additions.argmax())} does {additions.max():,} additions",
             f"Share the work, so that no thread does more than {puzzle.most_additions}."
             f" {puzzle.order_hint}",
             Shares(additions, puzzle.most_additions),
@@ -119,7 +140,7 @@ def enforce(puzzle: Puzzle, launch: Launch, arrays: dict[str, Array]) -> None:
     )
 
 
-def _named(name: str, shape: tuple[int, ...], positions: Any, joint: str = ", ") -> str:
+def named(name: str, shape: tuple[int, ...], positions: Any, joint: str = ", ") -> str:
     """Such as `x[3], x[5], x[7] and 14 more`."""
     first = [f"{name}{list(map(int, np.unravel_index(at, shape)))}" for at in positions[:3]]
     return joint.join(first) + f" and {len(positions) - 3:,} more" * (len(positions) > 3)
@@ -131,6 +152,12 @@ def sources_of(puzzle: Puzzle, x: Array) -> tuple[tuple[int, ...], list[Array]]:
     if isinstance(sources, np.ndarray):
         return sources.shape[:-1], list(sources.reshape(-1, sources.shape[-1]))
     return (len(sources),), list(sources)
+
+
+def cells_of(out: Array, is_right: Array) -> Cells:
+    is_blank = patterns_of(out) == patterns_of(np.asarray(UNWRITTEN))
+    kinds = np.select([is_right, is_blank], [1, 3], 2)
+    return Cells("out", kinds, ("the wanted bits", "other bits", "never written"))
 
 
 class Sums:
@@ -151,16 +178,14 @@ class Sums:
 
     @property
     def cells(self) -> Cells:
-        is_blank = patterns_of(self._out.ravel()) == patterns_of(np.asarray(UNWRITTEN))
-        kinds = np.select([self.is_right, is_blank], [1, 3], 2).reshape(self._out.shape)
-        return Cells("out", kinds, ("the wanted bits", "other bits", "never written"))
+        return cells_of(self._out, self.is_right.reshape(self._out.shape))
 
     def judge(self, tracer: Tracer) -> None:
         roots, tree = tracer.roots(self._out), functools.cache(lambda root: tracer.tree([root]))
         hint = self._puzzle.order_hint
         # Wrong bits first, since they make the plainer example.
         indices = np.argsort(self.is_right, kind="stable").tolist()
-        names = [_named("out", self._out.shape, [index]) for index in indices]
+        names = [named("out", self._out.shape, [index]) for index in indices]
         misordered = []
         for index, name in zip(indices, names, strict=True):
             if not roots[index]:
@@ -193,7 +218,7 @@ class Sums:
         missing, extra = np.flatnonzero(kinds == 2), np.flatnonzero(kinds == 3)
         verb, culprits = ("leaves out", missing) if len(missing) else ("wrongly takes in", extra)
         raise Mistake(
-            f"{name} {verb} {_named('x', self._x.shape, culprits)}",
+            f"{name} {verb} {named('x', self._x.shape, culprits)}",
             self._puzzle.order_hint,
             Cells("x", kinds, (f"in {name}", "left out", "does not belong")),
         )
@@ -204,7 +229,7 @@ class Sums:
         problem = "the wrong order" if self._puzzle.order else "an order that is not fixed"
         return Mistake(
             f"{name} is added in {problem}",
-            f"This run forms {_named('x', self._x.shape, group, ' + ')}, which the other tree"
+            f"This run forms {named('x', self._x.shape, group, ' + ')}, which the other tree"
             f" never does. {self._puzzle.order_hint}",
             Trees((self._label, "this run"), (wanted, theirs)),
         )
@@ -218,11 +243,11 @@ class Sums:
             return "+0 is not the identity, since +0 + -0 is +0. Use -0.0, or skip the addition."
         wide = trace.order.evaluate(trace.inputs, accumulate="float64", dtype="float32")
         if got == self._scaled(wide):
-            return f"You add in float64. {_WIDENING}"
+            return f"You add in float64. {WIDENING}"
         if not self._puzzle.is_mean:
-            return f"The order is right, so some value is changed on its way. {_WIDENING}"
+            return f"The order is right, so some value is changed on its way. {WIDENING}"
         if got == trace.result:
             return "That is the sum; the mean is wanted."
         if got == self._scaled(trace, divides=True):
             return "Do not divide, or scale in float64. Multiply by np.float32(1 / world)."
-        return f"Scale once, after the last addition, by np.float32(1 / world). {_WIDENING}"
+        return f"Scale once, after the last addition, by np.float32(1 / world). {WIDENING}"

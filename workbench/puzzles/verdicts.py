@@ -1,5 +1,6 @@
 """What a check says, and the evidence that it keeps for a picture."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple, TypeAlias
 
@@ -9,6 +10,7 @@ from workbench.emulator.findings import Finding
 from workbench.lazy import drawn_by
 from workbench.orders import Trace
 from workbench.tokens.checking.report import Report
+from workbench.words import counted
 
 NOT_RUN: Final = "The answer was not run."
 
@@ -90,6 +92,13 @@ class Verdict:
         hint = [f"Hint: {self.hint}"] if self.hint else []
         warned = [line for each in self.warnings for line in repr(each).splitlines()]
         return "\n  ".join([self.headline, self.setting, *details, *warned, *hint])
+
+
+def passing(
+    puzzle: str, merit: str, evidence: Evidence, setting: str, warnings: Sequence[Finding]
+) -> Verdict:
+    rest = f"but {counted(len(warnings), 'warning')}" if warnings else "and no race"
+    return Verdict(puzzle, True, f"{merit}, {rest}", "", evidence, setting, tuple(warnings))
 
 
 @dataclass
