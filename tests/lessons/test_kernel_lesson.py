@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.lessons.support import says
 from tests.oracles import assert_same_bits
 
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
@@ -50,6 +51,9 @@ def saved_output(words):
 
 
 def test_the_saved_runs_show_what_the_prose_promises():
+    says(
+        9, "Some of the time.", "The race is found there too.", "Every launch gives the same scores"
+    )
     sums = re.findall(r"(?m)^[\d.]+$", hasty := saved_output("ones = cuda.to_device"))
     assert "128.0" in sums
     assert set(sums) != {"128.0"}
@@ -59,12 +63,34 @@ def test_the_saved_runs_show_what_the_prose_promises():
     assert others == [first] * 2
 
 
+def test_a_finding_counts_lines_from_the_top_of_the_kernel_s_cell():
+    says(9, "It counts lines from the top of the kernel's cell.")
+    cells = {"ones = cuda": "def hasty_sum", "Under seed": "def hasty_sum"}
+    cells |= {"values[:100]": "def block_sum", "wb.emulate_cpp": "%%cuda source\n"}
+    for launch, kernel in cells.items():
+        [lines] = [each.splitlines() for each in SOURCES if kernel in each]
+        cited = re.findall(r"at line (\d+): (.*)", saved_output(launch))
+        assert cited
+        assert [lines[int(number) - 1].strip() for number, _ in cited] == [t for _, t in cited]
+
+
+def test_a_warp_s_barrier_mends_the_old_trick():
+    says(9, "put `__syncwarp();` at the start of each round, and the finding goes away")
+    [source] = [each.partition("\n")[2] for each in SOURCES if each.startswith("%%cuda")]
+    mended = re.sub(r"if \(t < half\).*", r"{ __syncwarp(); \g<0> }", source)
+    x, total = np.ones(32, np.float32), np.zeros(1, np.float32)
+    assert kinds(wb.emulate_cpp(source, 1, 32, x, total)) == ["warp_synchronous"]
+    assert (kinds(wb.emulate_cpp(mended, 1, 32, x, total)), total[0]) == ([], 32)
+
+
 def test_the_kernel_halves():
+    says(9, "here, by `halving`")
     run, arrays, _ = launched(np.ones(128), 128)
     assert (run.order(*arrays), kinds(run)) == (wb.orders.halving(128), [])
 
 
 def test_a_barrier_inside_the_if_is_a_warning_until_another_follows():
+    says(9, "The sum is still right, but there is a warning, *early exit*", "a *divergent barrier*")
     inside = f"        {SYNC}", f"            {SYNC}"
     run, _, total = launched(np.ones(128), 128, *inside)
     assert (total, kinds(run)) == (128, ["early_exit"])
@@ -73,8 +99,10 @@ def test_a_barrier_inside_the_if_is_a_warning_until_another_follows():
 
 
 def test_96_values_need_128_threads_and_the_identity():
+    says(9, "Only 64 of the 96 values are in the sum.", "There is no finding", "*uninitialised*")
     run, arrays, _ = launched(np.ones(96), 96)
     assert (len(run.leaves(*arrays)), kinds(run)) == (64, [])
+    assert run.order(*arrays).evaluate(np.ones(96)[run.leaves(*arrays)]).result == 64
     load = "cache[t] = x[t]"
     run, *_ = launched(np.ones(96), 128, load, f"if t >= len(x): return\n    {load}")
     assert kinds(run) == ["uninitialised", "early_exit"]
@@ -85,6 +113,7 @@ def test_96_values_need_128_threads_and_the_identity():
 
 
 def test_a_rising_distance_is_the_pairwise_order():
+    says(9, "`half = 1`, loop `while half < 128`, add `if t % (2 * half) == 0`", "`half *= 2`")
     run, arrays, _ = launched(
         *(np.ones(128), 128),
         *("cuda.blockDim.x // 2", "1", "half > 0", "half < 128"),

@@ -73,7 +73,8 @@ def paint_drift(drift: Drift, sheet: Sheet) -> None:
     ticks = round_numbers(0, rounds, True)
     across = Scale("round", ticks[(ticks > 0) & (ticks <= rounds)], limits=(0.4, rounds + 0.6))
     chart = Chart(sheet, across, Scale.of_counts("pages whose bits differ", pages), 0.3)
-    chart.bars(numbers, 1, counts, RED)
+    # One page in a thousand would be under a pixel high, and look like agreement.
+    chart.bars(numbers, 1, np.where(counts, np.maximum(counts, pages / 200), 0), RED)
 
 
 def _count_steps(controls: Controls) -> None:

@@ -72,7 +72,8 @@ def _paint_strip(
     start, stop = window
     sheet.boxes(left + width * start / n, top, width * (stop - start) / n, 0.17, "none", INK)
     blocks = counted(sum(each.last_place is not None for each in steps.blocks), "block")
-    words = f"{blocks} of up to {steps.adder.block} along k; {counted(sum(lost), 'term')} cut"
+    words = f"{blocks} of up to {steps.adder.block} products; {counted(sum(lost), 'term')} cut"
+    words += " (orange)" if any(lost) else ""
     sheet.text(left, top + 0.3, words, 8, GREY)
 
 
