@@ -26,6 +26,8 @@ for number, cell in enumerate(CELLS):
     if found := re.fullmatch(r'(?s)(.*)\nwb\.puzzles\.check\("(\w+)", \w+\)', cell):
         STARTERS[found[2]] = found[1]
         SOLUTIONS[found[2]] = re.search(r"(?s)```python\n(.*)```", CELLS[number + 1])[1]
+# Its folded answer has only the kernel.
+SOLUTIONS["tiled_product"] += "".join(STARTERS["tiled_product"].partition("\n\ndef tiled_")[1:])
 
 
 @functools.cache

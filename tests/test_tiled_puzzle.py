@@ -61,6 +61,33 @@ RIGHT = {
         "        multiply[blocks, (tile, tile)](a[:, k : k + tile].copy(), b[k : k + tile], out)",
     ),
 }
+RIGHT["a kernel for each size, padded on the host"] = (
+    NAME,
+    """
+def tiled_product(a, b, tile):
+    @cuda.jit
+    def multiply(a, b, out):
+        left = cuda.shared.array((tile, tile), np.float32)
+        right = cuda.shared.array((tile, tile), np.float32)
+        (j, i), c, r = cuda.grid(2), cuda.threadIdx.x, cuda.threadIdx.y
+        total = np.float32(0)
+        for start in range(0, len(b), tile):
+            left[r, c], right[r, c] = a[i, start + c], b[start + r, j]
+            cuda.syncthreads()
+            for k in range(tile):
+                total = cuda.fma(left[r, k], right[k, c], total)
+            cuda.syncthreads()
+        out[i, j] = total
+
+    def padded(x, zero):
+        return np.pad(x, [(0, -side % tile) for side in x.shape], constant_values=zero)
+
+    wide_a, wide_b = padded(a, -0.0), padded(b, 0.0)
+    out = np.empty((len(wide_a), wide_b.shape[1]), np.float32)
+    multiply[(out.shape[1] // tile, len(out) // tile), (tile, tile)](wide_a, wide_b, out)
+    return out[: len(a), : b.shape[1]]
+""",
+)
 
 
 @pytest.mark.parametrize("way", sweep(RIGHT, kept=["a plain product"]))

@@ -162,7 +162,7 @@ def test_the_picture_shows_the_block_where_two_gpus_part():
     a[33:37], b[33:37] = [4096, 1, 1, -4096], [4096, 0.5, 0.5, 4096]
     texts = words_in(trace(a, b, gpu=("A100", "H100"))).texts
     assert "Products 32 to 47 (framed), where the totals first part." in " ".join(texts)
-    assert "8 blocks of up to 8 along k; 2 terms cut" in texts
+    assert "8 blocks of up to 8 products; 2 terms cut (orange)" in texts
     cuts = [each.partition(";")[0] for each in texts if each.startswith("aligned")]
     assert cuts == ["aligned to 2²⁴, cut below 2⁰", "aligned to 2²⁴, cut below 2⁻¹"]
     assert texts.count("p34") == 2

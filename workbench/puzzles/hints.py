@@ -91,7 +91,8 @@ def _way_round(finding: Finding, launch: Launch) -> str:
     """Told to put a barrier between two lines, a student may see that one is there already."""
     first, last = sorted(each.location for each in finding.places[:2])
     barriers = map(
-        launch.program.location, np.flatnonzero(launch.program.code["code"] == Code.BARRIER)
+        launch.program.location,
+        np.flatnonzero(launch.program.code["code"] == Code.BARRIER).tolist(),
     )
     if first.file != last.file or not (between := [at for at in barriers if first < at < last]):
         return ""
@@ -131,7 +132,7 @@ def _broken_link(finding: Finding, launch: Launch, signal: str, recipe: str) -> 
 
     def barriers(who: int, start: int, stop: int) -> Array:
         is_there = (deeds.codes == Code.BARRIER) & (blocks == who // threads)
-        return times[is_there & (start < times) & (times < stop)]
+        return np.flatnonzero(is_there & (start < times) & (times < stop))
 
     def line(time: int) -> str:
         return f"line {launch.program.location(deeds.pcs[time]).line}"

@@ -33,7 +33,7 @@ from workbench.reductions.products import matmul
 from workbench.words import counted, printable
 
 
-class Tiling(NamedTuple):
+class ProductCase(NamedTuple):
     tile: int
     shape: tuple[int, int, int] = (8, 24, 20)  # The rows of a, its columns, and the columns of b.
     values: str = "values"
@@ -42,10 +42,10 @@ class Tiling(NamedTuple):
 # The first tile divides every side, so that one fault is met at a time. The second divides only
 # the chain, and the last of the five is larger than the matrices.
 TILINGS: Final = (
-    *map(Tiling, (4, 3, 7, 16, 32)),
-    Tiling(5, (11, 13, 3)),
-    Tiling(2, (2, 4, 2), "zeros"),
-    Tiling(3, (2, 4, 2), "tiny values"),
+    *map(ProductCase, (4, 3, 7, 16, 32)),
+    ProductCase(5, (11, 13, 3)),
+    ProductCase(2, (2, 4, 2), "zeros"),
+    ProductCase(3, (2, 4, 2), "tiny values"),
 )
 _PATIENCE: Final = 1_000_000
 _MOST_LAUNCHES: Final = 100
@@ -67,7 +67,7 @@ _STAY: Final = (
 _ONE_WRITER: Final = "Give each element of out to one thread, which follows the whole chain."
 
 
-def _factors(tiling: Tiling) -> tuple[Array, Array]:
+def _factors(tiling: ProductCase) -> tuple[Array, Array]:
     rows, inner, columns = tiling.shape
     if tiling.values != "values":  # Every product is -0, at once or when it has been rounded.
         size = np.float32(0 if tiling.values == "zeros" else 2**-100)
@@ -94,7 +94,7 @@ def _raised(error: BaseException) -> Mistake:
     return Mistake(f"it raises {type(error).__name__}", hint, Lines(marks) if marks else None)
 
 
-def _call(answer: Any, tiling: Tiling, seed: int) -> tuple[Any, list[Run]]:
+def _call(answer: Any, tiling: ProductCase, seed: int) -> tuple[Any, list[Run]]:
     with (
         emulated_gpu(seed, max_steps=_PATIENCE) as gpu,
         contextlib.redirect_stdout(io.StringIO()),
@@ -128,7 +128,7 @@ def _require_no_error(runs: Sequence[Run]) -> None:
             raise mistake
 
 
-def _require_tiles(tiling: Tiling, launches: Sequence[Launch]) -> None:
+def _require_tiles(tiling: ProductCase, launches: Sequence[Launch]) -> None:
     """Any order of work will do, if it is done in blocks of that size that share what they load."""
     tile, products, loads = tiling.tile, 0, 0
     for launch in launches:
@@ -147,9 +147,7 @@ def _require_tiles(tiling: Tiling, launches: Sequence[Launch]) -> None:
             )
         read = deeds.places[deeds.codes == Code.LOAD]
         inputs = (each for each in snapshot.areas if each.address not in launch.written)
-        loads += sum(
-            np.count_nonzero((e.start <= read) & (read < e.start + e.size)) for e in inputs
-        )
+        loads += sum(int(np.sum((e.start <= read) & (read < e.start + e.size))) for e in inputs)
         products += made
     if not products:
         raise Mistake("no kernel multiplies anything", f"Compute the product on the GPU. {_CHAIN}")
@@ -173,7 +171,7 @@ def _corners(launches: Sequence[Launch], values: Array) -> Iterator[Array]:
 
 def _by_tiles(n: int, tile: int) -> Order:
     def chained(terms: Any) -> str:
-        return functools.reduce("({}+{})".format, terms)
+        return str(functools.reduce("({}+{})".format, terms))
 
     parts = (map(str, range(start, min(start + tile, n))) for start in range(0, n, tile))
     return Order.parse(chained(map(chained, parts)))
@@ -218,7 +216,7 @@ def _fault_in_order(
     )
 
 
-def _why_other_bits(tiling: Tiling, a: Array, b: Array, out: Array) -> str:
+def _why_other_bits(tiling: ProductCase, a: Array, b: Array, out: Array) -> str:
     """Look for the slip that gives these very bits."""
     if tiling.values == "zeros":
         return "Unlike a sum, the chain starts from +0, and so products of -0 leave it at +0."
@@ -243,7 +241,7 @@ def _why_other_bits(tiling: Tiling, a: Array, b: Array, out: Array) -> str:
     return f"The k-th product of out[i, j] is a[i, k] * b[k, j], all in float32. {_CHAIN}"
 
 
-def _judge_bits(tiling: Tiling, out: Any, launches: Sequence[Launch]) -> Cells:
+def _judge_bits(tiling: ProductCase, out: Any, launches: Sequence[Launch]) -> Cells:
     a, b = _factors(tiling)
     wanted = matmul(a, b, backend="cpu")
     if not isinstance(out, np.ndarray):

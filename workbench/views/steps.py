@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from workbench.arrays.adapter import Array
-from workbench.emulator.analyses.steps import Shuffle, Step, Write
+from workbench.emulator.analyses.steps import Shuffle, Step, WarpWrite
 from workbench.emulator.errors import Location
 from workbench.emulator.machine.state import POISON
 from workbench.emulator.ptx.bytecode import LANES
@@ -101,7 +101,7 @@ def _paint_shuffle(sheet: Sheet, shuffle: Shuffle, top: float) -> None:
     _paint_cells(sheet, top + 0.75, taken, shuffle.counts, SKY)
 
 
-def _paint_write(sheet: Sheet, write: Write, top: float) -> None:
+def _paint_write(sheet: Sheet, write: WarpWrite, top: float) -> None:
     is_writing, middles = write.indices >= 0, _paint_lane_numbers(sheet, top)
     # The other lanes are left hollow, since grey would say that their values are spent.
     fills = np.where(is_writing[:, None], tint(ORANGE, 0.45), tint(ORANGE, 0))
@@ -158,7 +158,7 @@ def _paint_strip(sheet: Sheet, strip: _Strip, top: float, column: int) -> None:
     _paint_cells(sheet, top + 0.13, _texts(values, is_set), is_set, colours, column)
 
 
-def _write_title(write: Write, where: str) -> str:
+def _write_title(write: WarpWrite, where: str) -> str:
     lanes, array = np.flatnonzero(write.indices >= 0), clipped(write.array or "shared memory", 30)
     who, what = f"Warp {write.warp}{where}", counted(len(lanes), "value")
     if len(lanes) == 1:

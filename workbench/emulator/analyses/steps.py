@@ -31,7 +31,7 @@ class Shuffle(NamedTuple):
     additions: int = 0  # Those that it prepares in the step's own tree.
 
 
-class Write(NamedTuple):
+class WarpWrite(NamedTuple):
     """A warp's store or atomic."""
 
     warp: int
@@ -42,7 +42,7 @@ class Write(NamedTuple):
     is_result: bool  # Whether it puts the finished sum in its place.
 
 
-class Contents(NamedTuple):
+class WrittenArray(NamedTuple):
     """An array in global memory that the launch writes to."""
 
     name: str
@@ -61,11 +61,11 @@ class Step:
     shared: Array  # The block's shared memory, read in the type of the data.
     order: Order
     is_done: Array  # For each node of the order, whether it has been computed yet.
-    write: Write | None
+    write: WarpWrite | None
     block: int
     blocks: int  # In the launch.
     neighbour: Array | None  # The shared memory of block `block ^ 1`, if that is followed too.
-    arrays: tuple[Contents, ...]
+    arrays: tuple[WrittenArray, ...]
     results: Array | None  # At the end, what the sum came to: one total, or a few to be folded.
 
     def _renamed(self, names: Mapping[str, str]) -> "Step":
@@ -91,12 +91,12 @@ class _Pause(NamedTuple):
 
     location: Location | None
     shuffle: Shuffle | None  # With tags in place of `counts` and `is_live`.
-    write: Write | None
+    write: WarpWrite | None
     block: int
     blocks: int
     shared: Array
     neighbour: Array | None
-    arrays: tuple[Contents, ...]
+    arrays: tuple[WrittenArray, ...]
     nodes: int
     result_tag: int  # What the result's place holds, if this step wrote it.
 
@@ -120,7 +120,7 @@ class _Stepper(Tracer):
     def __init__(self, launches: Sequence[Launch], x: Array, out: Array, block: int) -> None:
         self._dtype, self._out, self._block = x.dtype, out, block
         self.pauses: list[_Pause] = []
-        self.results, self.final_arrays = out.flatten(), tuple[Contents, ...]()
+        self.results, self.final_arrays = out.flatten(), tuple[WrittenArray, ...]()
         super().__init__(launches, x, block)
 
     def _begin(self, launch: Launch, x: Array) -> None:
@@ -150,7 +150,7 @@ class _Stepper(Tracer):
         else:
             is_step &= journal["block"] == self._block
         start = 0
-        for stop in np.flatnonzero(is_step) + 1:
+        for stop in (np.flatnonzero(is_step) + 1).tolist():
             super()._listen(machine, journal[start:stop])
             self._take(machine, journal[stop - 1])
             start = stop
@@ -162,9 +162,9 @@ class _Stepper(Tracer):
     def _view(self, buffer: Array, array: Array) -> Array:
         return self._launch.memory.snapshot.view(buffer, array)
 
-    def _contents(self, buffer: Array) -> tuple[Contents, ...]:
+    def _contents(self, buffer: Array) -> tuple[WrittenArray, ...]:
         return tuple(
-            Contents(name, array.size, self._view(buffer, array).flat[:LANES])
+            WrittenArray(name, array.size, self._view(buffer, array).flat[:LANES])
             for name, array in self._arrays.items()
         )
 
@@ -220,7 +220,9 @@ class _Stepper(Tracer):
         tags = np.where(is_there, self.tags.registers[rows, _LANES], 0)
         return Shuffle(warp, values, np.where(is_there, sources, -1), tags, tags)
 
-    def _write(self, ins: Any, entry: Any, is_there: Array, warp: int, own: slice) -> Write | None:
+    def _write(
+        self, ins: Any, entry: Any, is_there: Array, warp: int, own: slice
+    ) -> WarpWrite | None:
         """None if it goes to no memory that is shown."""
         verb = "add" if ins["mode"] in (Code.ADD, Code.FLOAT_ADD) else "update"
         verb = "store" if ins["code"] == Code.STORE else verb
@@ -236,7 +238,7 @@ class _Stepper(Tracer):
                 indices[lanes] = elements
                 values = entry["values"].astype(f"u{dtype.itemsize}").view(dtype)
                 is_whole = ins["bits"] == 8 * dtype.itemsize
-                return Write(warp, name, indices, values if is_whole else None, verb, False)
+                return WarpWrite(warp, name, indices, values if is_whole else None, verb, False)
         return None
 
     def last_uses(self, roots: Sequence[int]) -> Array:
@@ -284,10 +286,19 @@ def steps(launches: Sequence[Launch], x: Array, out: Array, block: int | None) -
     def step(number: int, pause: _Pause, results: Array | None = None) -> Step:
         shuffle = pause.shuffle and settled(pause.shuffle, pause.nodes)
         write = pause.write and pause.write._replace(is_result=[pause.result_tag] == roots)
-        progress = order, made < pause.nodes
-        surroundings = pause.block, pause.blocks, pause.neighbour, pause.arrays
         return Step(
-            number, pause.location, shuffle, pause.shared, *progress, write, *surroundings, results
+            number,
+            pause.location,
+            shuffle,
+            pause.shared,
+            order,
+            made < pause.nodes,
+            write,
+            pause.block,
+            pause.blocks,
+            pause.neighbour,
+            pause.arrays,
+            results,
         )
 
     blank = _Pause(None, None, None, block or 0, 1, x[:0].ravel(), None, (), 0, 0)
