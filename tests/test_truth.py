@@ -37,6 +37,7 @@ AMBIGUOUS = {
 }
 # These judge nothing: they are values, or a lesson's measurements.
 VALUES = {"Bits", "Order", "Trace", "Step", "Longhand", "SideBySide", "Replay", "Told"}
+VALUES |= {"TypedBits", "_OfRoundedNumbers"}
 VALUES |= {"Routes", "ErrorCurves", "Spread", "Stall", "Drift", "Row", "Capabilities", "Scope"}
 VALUES |= {"Op", "Program", "TensorView", "Carried", "Explorer", "Location", "StrictOrderIterator"}
 VALUES |= {"Access", "ThreadAccess", "Method", "FittedRing", "RevealedSum", "NondeterminismError"}

@@ -44,7 +44,7 @@ FINDINGS = {
     ),
     "12 orders give 3 different sums": lambda: wb.compare(FOUR),
     "All 12 orders": lambda: wb.compare([0.0]),
-    "give the same bits": lambda: wb.compare([np.nan, 1.0]),
+    "A value is not finite": lambda: wb.compare([np.nan, 1.0]),
     "different sums, up to": lambda: wb.compare(wb.data.cancelling(999, 1e25, "float64") * 1e-200),
     "2 each, and one more for the first 2": lambda: wb.shard_plan(10, 4),
     "0 elements over 3 ranks": lambda: wb.shard_plan(0, 3),

@@ -55,7 +55,7 @@ def test_every_control_redraws_the_picture(name, values):
         ("explore_bits", "number", "1e39", "too large for float32"),
         ("explore_addition", "numbers", "1", "from 2 to 6 numbers"),
         ("explore_addition", "numbers", "one, 2, 3", "is not a number"),
-        ("explore_addition", "numbers", "1,5 2,5", "is not a number"),
+        ("explore_addition", "numbers", "1,5 2,5", "could mark decimals"),
         ("explore_orders", "numbers", "<img src=x>, 1", "&lt;img src=x&gt;"),
         ("explore_orders", "tree", "((0+1)+1)", "leaf 1 appears twice"),
         ("explore_tile_ir", "text", "<img src=x>", "line 1: expected `entry"),

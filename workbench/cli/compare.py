@@ -18,6 +18,7 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
         "exact": {"result": json_number(comparison.exact), "bits": hex_of(comparison.exact)},
         "exact_float64": json_number(comparison.exact_float64),
         "condition": json_number(comparison.condition),
+        "overflowed": comparison.overflowed,
         "orders": {
             row.name: {
                 "result": json_number(row.result),

@@ -22,13 +22,13 @@ from workbench.course.explorer import (
 from workbench.course.rounding import DATA
 from workbench.diagnose.reveal.revelation import Revelation
 from workbench.diagnose.reveal.search import reveal
-from workbench.files.numerals import typed_number, typed_numbers
+from workbench.files.numerals import stored_values, typed_numeral, typed_numerals
 from workbench.numerics.bits import Bits, keys_of
 from workbench.numerics.formats import Format
 from workbench.orders import Order
 from workbench.orders.order import difference_of
 from workbench.reductions.sums import reduce
-from workbench.views.digits import MAX_LONGHAND, Longhand
+from workbench.views.digits import MAX_LONGHAND, Longhand, TypedBits, rounded_on_the_way_in
 from workbench.views.trees import SideBySide
 
 _ORDERS: Final[dict[str, Callable[[int], Order]]] = {
@@ -79,9 +79,10 @@ def explore_bits(*, number: str = "0.1", dtype: str = "float32", step: int = 0) 
     '3f7fffff'
     """
     found = Format.of(dtype)
-    key = keys_of(typed_number(number, found)).item() + step
-    sign = 1 << (8 * found.size - 1)
-    return Bits(found.from_bits(min(key, sign - 1) if key >= 0 else sign + min(~key, sign - 1)))
+    numeral, sign = typed_numeral(number, found), 1 << (8 * found.size - 1)
+    start = keys_of(stored_values([numeral])).item()
+    key = min(max(start + step, -sign), sign - 1)
+    return TypedBits(found.from_bits(key if key >= 0 else sign + ~key), numeral, key - start)
 
 
 def _example(dtype: str) -> str:
@@ -101,7 +102,7 @@ def _show_example(controls: Controls) -> None:
 def explore_addition(
     *, numbers: str = "", dtype: str = "float32", order: str = "left_fold"
 ) -> Longhand:
-    """A few numbers added in longhand, with the digits that fall off.
+    """A few numbers added in longhand: what each loses on the way in, and in each addition.
 
     Parameters
     ----------
@@ -123,15 +124,26 @@ def explore_addition(
     >>> wb.views.explore_addition(numbers="2048, 1, 1", dtype="float16")
     sum = float16 2048 (6800); 2 of 2 additions rounded
     """
-    x = typed_numbers(numbers.strip() or _example(dtype), Format.of(dtype))
-    if not 2 <= len(x) <= MAX_LONGHAND:
-        raise ValueError(f"type from 2 to {MAX_LONGHAND} numbers, not {len(x)}")
-    return Longhand(**vars(_ORDERS[order](len(x)).evaluate(x)))
+    typed = typed_numerals(numbers.strip() or _example(dtype), Format.of(dtype))
+    if not 2 <= len(typed) <= MAX_LONGHAND:
+        raise ValueError(f"type from 2 to {MAX_LONGHAND} numbers, not {len(typed)}")
+    trace = _ORDERS[order](len(typed)).evaluate(stored_values(typed))
+    return Longhand(**vars(trace), numerals=typed)
+
+
+class _OfRoundedNumbers(SideBySide):
+    """Its format cannot hold all that was typed."""
+
+    rounding: str
+
+    @property
+    def notes(self) -> list[str]:
+        return [self.rounding]
 
 
 def _disable_the_replaced(controls: Controls) -> None:
-    has_numbers = (
-        len(typed_numbers(controls["numbers"].value, Format.of(controls["dtype"].value))) > 0
+    has_numbers = bool(
+        typed_numerals(controls["numbers"].value, Format.of(controls["dtype"].value))
     )
     controls["data"].disabled = controls["seed"].disabled = has_numbers
     controls["second"].disabled = bool(controls["tree"].value.strip())
@@ -195,14 +207,18 @@ def explore_orders(
     The orders first part at the sum of leaves 0 to 3: 0 (00000000) and 1 (3f800000)
     """
     own = Order.parse(tree) if tree.strip() else None
-    typed = typed_numbers(numbers, Format.of(dtype))
+    typed = typed_numerals(numbers, Format.of(dtype))
     if own and len(typed) not in (0, own.n):
         raise ValueError(f"your tree has {own.n} leaves, but you typed {len(typed)} numbers")
-    x = typed if len(typed) else DATA[data](own.n if own else n, dtype, seed)
+    x = stored_values(typed) if typed else DATA[data](own.n if own else n, dtype, seed)
     chosen = _ORDERS[first](len(x)), own or _ORDERS[second](len(x))
     left, right = (order.evaluate(x, accumulate=accumulate or None) for order in chosen)
     names = first, "your tree" if own else second
-    return SideBySide(names, (left, right), difference_of(left, right))
+    pair = SideBySide(names, (left, right), difference_of(left, right))
+    if rounding := rounded_on_the_way_in(typed, Format.of(dtype)):
+        pair = _OfRoundedNumbers(*pair)
+        pair.rounding = rounding
+    return pair
 
 
 @explorer(

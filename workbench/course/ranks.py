@@ -1,7 +1,7 @@
 """The lessons on sums across ranks: an exchange of shards, and an all-reduce's routes."""
 
 import dataclasses
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from workbench.arrays.adapter import Array
 from workbench.course.explorer import ACCUMULATOR, WIDE_FORMAT, explorer, menu, slider, steps
 from workbench.lazy import drawn_by
 from workbench.numerics.bits import patterns_of
+from workbench.numerics.formats import FLOAT32, Format, convert, wider
 from workbench.orders import Order, Trace
 from workbench.shards import Collective, Exchange, counter_example, emulate_world, fold_ranks
 from workbench.shards.collectives import ALGORITHMS, SCALINGS
 from workbench.shards.world import MISTAKES, RANK_FOLD
 from workbench.views.palette import GREY, INK, PAPER, RED, tint
 from workbench.views.shards import CHUNKS_WIDTH, paint_chunks, paint_exchange
-from workbench.views.sheet import INDENT, LEFT, RIGHT, TOP, Sheet
+from workbench.views.sheet import INDENT, LEFT, LINE, RIGHT, TOP, Sheet
 from workbench.views.trees import Tree
 
 _SAMPLES: Final = 24
@@ -25,28 +26,45 @@ _ELEMENTS: Final = 48
 _FIRST_WORLD: Final = 6  # Not a power of two, by which scaling would be exact.
 _CELL: Final = CHUNKS_WIDTH / _ELEMENTS
 _STRIP: Final = 0.18
+# For each scaling, the same arithmetic at the other end of the additions, and its name.
+_TURNED: Final = {
+    "after": ("before", "scaling before"),
+    "before": ("after", "scaling after"),
+    "divide": ("divide_before", "scaling before"),
+    "divide_before": ("divide", "scaling after"),
+}
+_OURS: Final = "wb.allreduce"
 
 
 @drawn_by("course.ranks:paint_routes")
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Routes:
-    """`changes` maps each other setting to the elements whose bits it moves."""
+    """`others` has the result under each other setting."""
 
     collective: Collective
     chunks: list[tuple[range, Order]]
     result: Array
-    changes: dict[str, Array]
+    others: dict[str, Array]
     element: int
     trace: Trace
+
+    @property
+    def changes(self) -> dict[str, Array]:
+        """For each other setting, the elements whose bits it moves."""
+        ours = patterns_of(self.result)
+        return {name: patterns_of(each) != ours for name, each in self.others.items()}
+
+    @property
+    def setting(self) -> str:
+        """The model, with the format that it adds in."""
+        return repr(dataclasses.replace(self.collective, accumulate=self.trace.values.dtype))
 
     def __repr__(self) -> str:
         counts = (
             f"  {name}: {np.count_nonzero(each)} change" for name, each in self.changes.items()
         )
         overflows = np.count_nonzero(~np.isfinite(self.result))
-        return "\n".join(
-            [f"{self.collective}; {overflows} of {len(self.result)} overflow", *counts]
-        )
+        return "\n".join([f"{self.setting}; {overflows} of {len(self.result)} overflow", *counts])
 
 
 def _rank_means(samples: Array, world: int) -> list[Array]:
@@ -59,29 +77,44 @@ def _routes(collective: Collective, samples: Array, world: int, element: int) ->
     addends, n = _rank_means(samples, world), samples.shape[1]
     bucket = (collective.bucket if isinstance(collective.bucket, int) else n) // 2
     other = _WORLDS[_WORLDS.index(world) - 1] if world > _WORLDS[0] else _WORLDS[1]
-    scaling = "after" if "before" in collective.scaling else "before"
+    scaling, turned = _TURNED[collective.scaling]
     others = {
         f"buckets of {bucket}": dataclasses.replace(collective, bucket=bucket).replay(addends),
         f"a world of {other}": collective.replay(_rank_means(samples, other)),
-        f"scaling {scaling}": dataclasses.replace(collective, scaling=scaling).replay(addends),
-        "wb.allreduce": fold_ranks(addends, mean=True),
+        turned: dataclasses.replace(collective, scaling=scaling).replay(addends),
+        _OURS: fold_ranks(addends, mean=True),
     }
     result = collective.replay(addends)
-    changes = {name: patterns_of(each) != patterns_of(result) for name, each in others.items()}
     terms = np.array(collective.terms([np.asarray(rank[element]) for rank in addends]))
     trace = collective.order(world, n, element, samples.dtype).evaluate(terms)
     chunks = list(collective.chunks(world, n, samples.dtype))
-    return Routes(collective, chunks, result, changes, element, trace)
+    return Routes(collective, chunks, result, others, element, trace)
 
 
 def _paint_changes(sheet: Sheet, found: Routes, top: float) -> None:
     changed = np.array(list(found.changes.values()))
     strip, element = np.indices(changed.shape).reshape(2, -1)
     fills = np.where(changed.reshape(-1, 1), tint(RED, 0.85), tint(GREY, 0.12))
+    # Two overflows have the same bits, but that is no agreement.
+    fills[(~changed & ~np.isfinite(found.result)).ravel()] = tint(INK, 0.6)
     sheet.boxes(INDENT + _CELL * element, top + _STRIP * strip, _CELL, _STRIP, fills, PAPER)
     middles = top + _STRIP * (np.arange(len(changed)) + 0.5)
     sheet.labels(INDENT - 0.1, middles, list(found.changes), 7.5, GREY, "right")
     sheet.labels(RIGHT, middles, list(map(str, changed.sum(1))), 8, INK, "right")
+
+
+def _beside_ours(found: Routes) -> list[str]:
+    """What `wb.allreduce` does otherwise, where a reader could take it for this model."""
+    model, ours = found.collective, found.others[_OURS]
+    if model.algorithm != "rank_fold" and np.isfinite(found.result).all():
+        return []
+    accumulator = wider(Format.of(ours.dtype), FLOAT32)
+    ways = [f"adds in {accumulator}"] if found.trace.values.dtype != accumulator.dtype else []
+    ways += ["multiplies by 1/world after"] if model.scaling != "after" else []
+    if not ways:
+        return []
+    overflows = f"{np.count_nonzero(~np.isfinite(ours))} of its {len(ours)} elements overflow"
+    return [f"Unlike this model, {_OURS} {' and '.join(ways)}: {overflows}."]
 
 
 def paint_routes(found: Routes, sheet: Sheet) -> None:
@@ -89,25 +122,34 @@ def paint_routes(found: Routes, sheet: Sheet) -> None:
     count = len({each for _, each in found.chunks})
     title = f"{_ELEMENTS} elements are added in {count} different orders"
     if overflows:
-        title = f"{overflows} of {_ELEMENTS} elements overflow"
+        verb = "overflows" if overflows == 1 else "overflow"
+        title = (
+            f"{overflows} of {_ELEMENTS} elements {verb} when added in {found.trace.values.dtype}"
+        )
     elif count == 1:
         title = "Every element is added in the same order"
     row = min(0.19, 1.7 / order.n)
-    changes = TOP + 0.5 + row * order.n
+    notes = _beside_ours(found)
+    top = TOP + LINE * len(notes)
+    changes = top + 0.5 + row * order.n
     tree = changes + 0.48 + _STRIP * len(found.changes)
     bottom = tree + 1.1 + min(0.24 * order.depth, 1.1)
-    sheet.begin(bottom, title, repr(found.collective))
+    sheet.begin(bottom, title, found.setting)
+    sheet.notes(TOP - 0.07, notes)
     note = "for each chunk of elements, how many additions each rank's value goes through"
-    sheet.heading(TOP + 0.05, "The map", note)
-    paint_chunks(sheet, found.chunks, TOP + 0.22, row)
-    sheet.heading(changes, "What moves", "filled where an element's bits change with one setting")
+    sheet.heading(top + 0.05, "The map", note)
+    paint_chunks(sheet, found.chunks, top + 0.22, row)
+    note = "red where an element's bits change with that one setting"
+    note += "; dark where it overflows either way" if overflows else ""
+    sheet.heading(changes, "What moves", note)
     _paint_changes(sheet, found, changes + 0.17)
     is_scaled = "before" in found.collective.scaling
     note = "its scaled terms" if is_scaled else "its sum, before the scaling"
     note += ", with a leaf for each rank; a coloured addition rounds"
+    note += "" if np.isfinite(found.trace.result) else ", a black one is not finite"
     sheet.heading(tree, f"Element {found.element}", note)
     x = INDENT + _CELL * found.element
-    frames = (TOP + 0.22, changes + 0.17), (row * order.n, _STRIP * len(found.changes))
+    frames = (top + 0.22, changes + 0.17), (row * order.n, _STRIP * len(found.changes))
     sheet.boxes(x, frames[0], _CELL, frames[1], "none", INK)
     drawn = Tree(sheet, order, LEFT, RIGHT, tree + 0.18, bottom)
     errors = np.asarray(found.trace.errors)
@@ -117,12 +159,39 @@ def paint_routes(found: Routes, sheet: Sheet) -> None:
 
 
 @drawn_by("course.ranks:paint_regrouped")
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Regrouped(Exchange):
-    """An exchange whose `reference` is the mean of the same samples in the first world."""
+    """An exchange whose `reference` is the rank fold of the same samples in the first world."""
+
+    notes: list[str]  # What a counter-example changes by itself, or why it changes nothing.
+
+    @property
+    def other_world(self) -> int | None:
+        return None if self.plan.world == _FIRST_WORLD else _FIRST_WORLD
+
+    def __repr__(self) -> str:
+        where = f" in a world of {self.other_world}" if self.other_world else ""
+        return "\n".join([super().__repr__() + where, *self.notes])
 
 
 def paint_regrouped(exchange: Regrouped, sheet: Sheet) -> None:
-    paint_exchange(exchange, sheet, reference=f"a world of {_FIRST_WORLD}")
+    paint_exchange(exchange, sheet, exchange.other_world, exchange.notes)
+
+
+def _why_harmless(mistake: str, exchange: Exchange, unrounded: Exchange) -> list[str]:
+    """`unrounded` is the same exchange, with its result left in the accumulator's format."""
+    world, narrow, wide = exchange.plan.world, exchange.result.dtype, unrounded.result.dtype
+    if mistake == "arrival_order" and world <= 2:
+        return ["Fewer than three ranks have only one order, since a + b equals b + a."]
+    if mistake != "arrival_order" and world.bit_count() == 1:
+        return [f"{world} is a power of two, so scaling by it is exact, short of underflow."]
+    if narrow == wide:
+        return ["That is luck: these values happen to round alike both ways."]
+    effect = "Its spare digits give these values the same sum both ways"
+    if hidden := len(unrounded.changed):
+        effect = f"There the mistake changes {hidden:,}, but rounding to {narrow} hides that"
+    cause = f"The owners add in {wide}. {effect}."
+    return [cause, 'Set "add in" to the same format to take the spare digits away.']
 
 
 @explorer(
@@ -132,6 +201,7 @@ def paint_regrouped(exchange: Regrouped, sheet: Sheet) -> None:
     n=steps("elements", [4, 10, 20, 32, 100, 1000]),
     dtype=WIDE_FORMAT,
     method=menu("method", {RANK_FOLD: RANK_FOLD} | {v: k for k, v in MISTAKES.items()}, wide=True),
+    widen=menu("add in", {"float32 at least": True, "the same format": False}),
 )
 def explore_shards(
     *,
@@ -141,8 +211,9 @@ def explore_shards(
     n: int = 20,
     dtype: str = "float32",
     method: str = RANK_FOLD,
+    widen: bool = True,
 ) -> Regrouped:
-    """The mean of 24 samples, split over a world of ranks, beside the bits of a world of 6.
+    """The mean of 24 samples, split over a world of ranks, beside the rank fold of a world of 6.
 
     Parameters
     ----------
@@ -158,6 +229,8 @@ def explore_shards(
         The format's name.
     method : {"rank fold", "arrival_order", "scale_first", "divide"}
         The fold, or one of its counter-examples.
+    widen : bool
+        Whether the owners add in float32 at least, as `fold_ranks` does, or in `dtype` itself.
 
     Returns
     -------
@@ -171,13 +244,22 @@ def explore_shards(
     9
     """
     samples = data.gradient_like(_SAMPLES * n, dtype).reshape(_SAMPLES, n)
-    ranks = _rank_means(samples, world)
+    ranks, found = _rank_means(samples, world), Format.of(dtype)
+    accumulator = wider(found, FLOAT32) if widen else found
+    options: dict[str, Any] = {"accumulate": accumulator, "chunk": chunk or None, "seed": seed}
+    notes = []
     if method == RANK_FOLD:
-        exchange = emulate_world(ranks, mean=True, chunk=chunk or None, seed=seed)
+        exchange = emulate_world(ranks, mean=True, **options)
     else:
-        exchange = counter_example(ranks, method, chunk=chunk or None, seed=seed)
-    reference = fold_ranks(_rank_means(samples, _FIRST_WORLD), mean=True)
-    return Regrouped(**vars(exchange) | {"reference": reference})
+        exchange = counter_example(ranks, method, **options)
+        if world != _FIRST_WORLD:
+            alone = f"The mistake alone changes {len(exchange.changed):,} of {n:,}"
+            notes.append(f"{alone}, against the rank fold in this same world of {world}.")
+        if not len(exchange.changed):
+            widened = [convert(rank, accumulator) for rank in ranks]
+            notes += _why_harmless(method, exchange, counter_example(widened, method, **options))
+    reference = fold_ranks(_rank_means(samples, _FIRST_WORLD), mean=True, accumulate=accumulator)
+    return Regrouped(**vars(exchange) | {"reference": reference}, notes=notes)
 
 
 @explorer(

@@ -21,7 +21,7 @@ from workbench.course.explorer import (
 )
 from workbench.data import adversarial, cancelling, gradient_like, well_behaved
 from workbench.diagnose.bounds import growth
-from workbench.files.numerals import typed_number
+from workbench.files.numerals import typed_numeral
 from workbench.lazy import drawn_by
 from workbench.numerics.bits import hex_of, patterns_of, short_decimal, ulps, with_bits
 from workbench.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Format, convert
@@ -30,8 +30,17 @@ from workbench.orders.summation import Summation
 from workbench.reductions.sums import exact_sum
 from workbench.views.diagnoses import paint_distances
 from workbench.views.palette import BLUE, GREEN, GREY, PINK, RED, tint
-from workbench.views.sheet import HEIGHT, Chart, Scale, Sheet, decades, power_of_ten, round_numbers
-from workbench.words import counted
+from workbench.views.sheet import (
+    HEIGHT,
+    LINE,
+    Chart,
+    Scale,
+    Sheet,
+    decades,
+    power_of_ten,
+    round_numbers,
+)
+from workbench.words import counted, joined
 
 # From a length, a format and a seed.
 DATA: Final[dict[str, Callable[[int, str, int], Array]]] = {
@@ -63,9 +72,10 @@ class ErrorCurves:
     trials: int = _TRIALS
 
     def __repr__(self) -> str:
+        measure = "relative error" if self.is_relative else "error / sum of |x|"
         return "\n".join(
-            f"{name} in {self.format} at {self.positions[-1]:g}:"
-            f" error {errors[-1]:.6e}, bound {self.bounds[name][-1]:.3e}"
+            f"{name} in {self.format} at {self.positions[-1]:.7g}:"
+            f" {measure} {errors[-1]:.6e}, bound {self.bounds[name][-1]:.3e}"
             for name, errors in self.errors.items()
         )
 
@@ -130,6 +140,7 @@ class Stall:
     accumulator: Format | None  # None if each format adds in itself.
     totals: dict[str, Array]
     stuck: dict[str, int]  # For the formats in which it stops growing: after how many values.
+    rounded: dict[str, Any]  # For those that cannot hold the addend: what they add instead.
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -143,27 +154,34 @@ def _growth_words(curves: ErrorCurves) -> tuple[str, str, str]:
     fold, tree = curves.errors["left_fold"][-1], curves.errors["pairwise"][-1]
     title = f"At {curves.positions[-1]:,} values, "
     if np.isinf([fold, tree]).any():
-        title += f"the sum overflows {curves.format}"
+        title += f"a {'pairwise sum' if np.isinf(tree) else 'left fold'} overflows {curves.format}"
     elif tree:
-        title += f"a left fold's error is {fold / tree:,.1f} times a pairwise sum's"
+        ratio = f"{fold / tree:,.1f}" if fold >= tree else f"{fold / tree:.2g}"
+        title += f"a left fold's error is {ratio} times a pairwise sum's"
     else:
         title += "a pairwise sum is still exact"
     return title, "number of values", "error / sum of |x|"
 
 
 def _cancellation_words(curves: ErrorCurves) -> tuple[str, str, str]:
-    lost = curves.positions[curves.errors["pairwise"] >= 1]
-    title = "Each tenfold rise in the condition number costs about one digit"
+    errors = curves.errors["pairwise"]
+    lost = np.flatnonzero(errors >= 1)
+    condition = power_of_ten(round(np.log10(curves.positions[lost[0] if len(lost) else -1])))
+    title = f"At a condition number of {condition}, "
     if len(lost):
-        first = power_of_ten(round(np.log10(lost[0])))
-        title = f"By a condition number of {first}, even a pairwise sum has no digit right"
-    return title, "condition number: sum of |x| / |sum of x|", "relative error"
+        title += "even a pairwise sum has no digit right"
+    else:
+        title += f"a pairwise sum's relative error is {errors[-1]:.2g}"
+    return title, "condition number: sum of |x| / |sum of x|", "relative error: error / |sum of x|"
 
 
 def paint_curves(curves: ErrorCurves, sheet: Sheet) -> None:
     title, across, up = (_cancellation_words if curves.is_relative else _growth_words)(curves)
     subtitle = f"Added in {curves.format}; the worst of {curves.trials} data sets."
-    sheet.begin(HEIGHT, title, f"{subtitle} Dashed: the bound that no data can pass.")
+    subtitle += " Dashed: the bound, which only an overflow can pass."
+    if not all(each.all() for each in curves.errors.values()):
+        subtitle += " An error of 0 has no dot."
+    sheet.begin(HEIGHT, title, subtitle)
     with np.errstate(divide="ignore"):
         x = np.log10(curves.positions)
         errors, bounds = (np.log10(list(each.values())) for each in (curves.errors, curves.bounds))
@@ -187,6 +205,8 @@ def paint_curves(curves: ErrorCurves, sheet: Sheet) -> None:
 def paint_spread(spread: Spread, sheet: Sheet) -> None:
     outcome = f"{spread.distinct:,} different sums" if spread.distinct > 1 else "the same bits"
     title = f"{len(spread.results):,} {spread.source} give {outcome}"
+    if not len(spread.ulps):
+        title = f"All {len(spread.results):,} {spread.source} overflow"
     subtitle = f"The same {spread.n:,} {spread.exact.dtype} values each time."
     subtitle += f" Their exact sum is {short_decimal(spread.exact)}."
     if overflowed := len(spread.results) - len(spread.ulps):
@@ -197,24 +217,29 @@ def paint_spread(spread: Spread, sheet: Sheet) -> None:
 
 def paint_stall(stall: Stall, sheet: Sheet) -> None:
     stuck = [f"{name} at {short_decimal(stall.totals[name][-1])}" for name in stall.stuck]
-    title = f"The total stops growing: {', '.join(stuck)}" if stuck else "No total stops growing"
-    subtitle = f"A loop adds {stall.addend:g} to its total {stall.n:,} times"
+    lost = [name for name, totals in stall.totals.items() if np.isinf(totals[-1])]
+    findings = [f"stops growing: {', '.join(stuck)}"] if stuck else []
+    findings += [f"overflows in {joined(lost)}"] if lost else []
+    title = f"The total {'. It '.join(findings)}" if findings else "No total stops growing"
+    subtitle = f"A loop adds {short_decimal(stall.addend)} to its total {stall.n:,} times"
     subtitle += f", in a {stall.accumulator} accumulator." if stall.accumulator else "."
-    if lost := [name for name, totals in stall.totals.items() if np.isinf(totals[-1])]:
-        subtitle += f" It overflows in {' and '.join(lost)}."
-    sheet.begin(HEIGHT, title, subtitle)
+    added = [f"{float(value):.9g} in {name}" for name, value in stall.rounded.items()]
+    notes = [f"On the way in, it is rounded to about {joined(added)}."] if added else []
+    sheet.begin(HEIGHT + LINE * len(notes), title, subtitle)
+    sheet.notes(HEIGHT + 0.02, notes)
     counts = np.unique(np.linspace(1, stall.n, 400).astype(int))
     curves = {name: totals[counts - 1].astype(float) for name, totals in stall.totals.items()}
     true_sums = stall.addend * counts
     reached = np.concatenate([true_sums, *curves.values()])
     up = Scale("running total", round_numbers(0, reached[np.isfinite(reached)].max()))
     chart = Chart(sheet, Scale.of_counts("values added", stall.n), up, 1.75)
-    named = [(chart.points(counts, true_sums), f"true sum {true_sums[-1]:.6g}", GREY)]
+    named = [(chart.points(counts, true_sums), f"true sum {true_sums[-1]:.10g}", GREY)]
     sheet.lines([named[0][0]], tint(GREY, 0.3), 6)
     for (name, curve), colour in zip(curves.items(), _COLOURS, strict=False):
         points = chart.points(counts, curve)
         sheet.lines([points], colour, 1.8)
-        named.append((points, f"{name} {short_decimal(stall.totals[name][-1])}", colour))
+        end = "overflows" if name in lost else short_decimal(stall.totals[name][-1])
+        named.append((points, f"{name} {end}", colour))
         if name in stall.stuck:
             sheet.dots(chart.x(stall.stuck[name]), chart.y(curve[-1]), 6, colour)
     chart.name_lines(named)
@@ -229,7 +254,7 @@ def paint_stall(stall: Stall, sheet: Sheet) -> None:
 def explore_length(
     *, n: int = 2**14, data: str = "well_behaved", dtype: str = "float32", seed: int = 0
 ) -> ErrorCurves:
-    """Error against the number of values, with the bounds.
+    """Error against the number of values, as a share of sum(|x|), with the bounds.
 
     Parameters
     ----------
@@ -263,7 +288,7 @@ def explore_length(
 
 @explorer(n=steps("size", powers_of_two(4, 16)), dtype=WIDE_FORMAT, seed=slider("seed"))
 def explore_condition(*, n: int = 512, dtype: str = "float32", seed: int = 0) -> ErrorCurves:
-    """Error against the condition number, up to one that leaves no digit standing.
+    """Relative error against the condition number, up to one past the format's digits.
 
     Parameters
     ----------
@@ -367,18 +392,22 @@ def explore_stall(*, addend: str = "1", n: int = 5000, accumulate: str = "") -> 
     >>> wb.views.explore_stall(addend="1").result.stuck
     {'bfloat16': 256, 'float16': 2048}
     """
-    value, accumulator = (
-        typed_number(addend, FLOAT64).item(),
+    typed, accumulator = (
+        typed_numeral(addend, FLOAT64),
         Format.of(accumulate) if accumulate else None,
     )
+    value = float(typed.stored)
     least, most = 2.0 ** (FLOAT16.min_exponent - FLOAT16.precision + 1), FLOAT16.largest
     if not least <= value <= most:
         raise ValueError(f"add a positive number that float16 holds: from {least:.1g} to {most:g}")
-    loop, totals, stuck = orders.left_fold(n), {}, {}
+    loop, totals, stuck, rounded = orders.left_fold(n), {}, {}, {}
     for found in (BFLOAT16, FLOAT16, FLOAT32):
-        nodes = loop.evaluate(convert(np.full(n, value), found), accumulate=accumulator).values
+        numeral = typed_numeral(typed.text, found)
+        if numeral.lost:
+            rounded[found.name] = numeral.stored
+        nodes = loop.evaluate(np.full(n, numeral.stored), accumulate=accumulator).values
         running = np.concatenate([nodes[:1], nodes[n:]])
         totals[found.name] = convert(running, found)
         if np.isfinite(running[-1]) and running[-1] == running[-2]:
             stuck[found.name] = int(np.argmax(running == running[-1])) + 1
-    return Stall(value, n, accumulator, totals, stuck)
+    return Stall(value, n, accumulator, totals, stuck, rounded)

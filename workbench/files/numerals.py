@@ -1,10 +1,11 @@
 """One number, as people write it."""
 
+import itertools
 import math
 import re
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,7 @@ _HEX: Final = re.compile(
     r"([+-]?)0x(?=\.?[0-9a-f])([0-9a-f]*)(?:\.([0-9a-f]*))?(?:p([+-]?\d{1,5}))?", re.I | re.A
 )
 _POWER: Final = re.compile(r"([+-]?)2(?:\*\*|\^)([+-]?[0-9]{1,4})")
+_ZERO_GROUP: Final = re.compile(r"[0-9][,\s]0[0-9]+")  # As in 1,000 or 0,05.
 
 
 def fits(cell: str, decimal: str) -> bool:
@@ -99,16 +101,62 @@ def whole_number(target: Format, cell: str, decimal: str) -> int:
     return int(value)
 
 
+class Numeral(NamedTuple):
+    """A number as it was typed, and as a format stores it."""
+
+    text: str
+    stored: Any
+
+    @property
+    def lost(self) -> Fraction:
+        """What was typed, less what is stored."""
+        if is_special(self.text):
+            return Fraction(0)
+        return Fraction(exact_value(self.text, ".")) - Fraction(float(self.stored))
+
+
+def _check_comma(word: str) -> None:
+    if "," in word and is_number(word):
+        raise ValueError(
+            f"the comma in {word[:40]!r} could mark decimals, thousands or the next number; write"
+            " 1.5 or 1000, and put a space after a comma between numbers"
+        )
+
+
+def _cells(text: str) -> list[str]:
+    """A list that could be read in two ways is refused."""
+    text = re.sub(r"\s*\*\*\s*", "**", text.strip().strip("[]()"))
+    words = [word for each in re.split(r"[;\s]", text) if (word := each.strip(","))]
+    for word in words:
+        if len(words) > 1 or _ZERO_GROUP.search(word):  # On its own, 1,2 is a list.
+            _check_comma(word)
+    mark = ";" if ";" in text else "," if "," in text else None
+    cells = [cell for each in text.split(mark) if (cell := each.strip())]
+    for cell in cells:
+        parts = re.split(r"[,\s]+", cell)
+        if len(parts) > 1 and all(map(is_number, parts)):
+            raise ValueError(
+                f"{cell[:40]!r} could be one number or {len(parts)}, since the list mixes its"
+                f" separators; put {mark!r} between all the numbers, and no space inside one"
+            )
+    for pair in map(" ".join, itertools.pairwise(cells if mark is None else [])):
+        if _ZERO_GROUP.search(pair) and is_number(pair):
+            raise ValueError(f"{pair[:40]!r} could be one number or 2; put no space inside one")
+    return cells
+
+
 @ieee_mode
-def typed_numbers(text: str, target: Format) -> Array:
+def typed_numerals(text: str, target: Format) -> list[Numeral]:
     """A typed list, such as `2**24, 0.1, -1`. Semicolons or spaces can separate it too."""
-    text = text.strip().strip("[]()")
-    cells = text.split(";" if ";" in text else "," if "," in text else None)
-    values = [nearest_in(target, cell.strip(), ".") for cell in cells if cell.strip()]
-    return np.array(values, target.dtype)
+    return [Numeral(cell, nearest_in(target, cell, ".")) for cell in _cells(text)]
 
 
-def typed_number(text: str, target: Format) -> Array:
-    if len(values := typed_numbers(text, target)) != 1:
-        raise ValueError(f"type one number, such as 0.1 or 2**-24, not {len(values)}")
-    return values
+def typed_numeral(text: str, target: Format) -> Numeral:
+    _check_comma(text.strip())
+    if len(numerals := typed_numerals(text, target)) != 1:
+        raise ValueError(f"type one number, such as 0.1 or 2**-24, not {len(numerals)}")
+    return numerals[0]
+
+
+def stored_values(numerals: list[Numeral]) -> Array:
+    return np.array([each.stored for each in numerals])

@@ -152,8 +152,10 @@ class Trace:
         result = f"{self.result.dtype} {with_bits(self.result)}"
         if self.errors is None:
             return f"{self.op} = {result}"
-        rounded = np.count_nonzero(self.errors[self.order.n : -1])
-        return f"{self.op} = {result}; {rounded:,} of {self.order.n - 1:,} additions rounded"
+        errors = self.errors[self.order.n : -1]
+        beyond = np.count_nonzero(np.isnan(errors))
+        rounded = f"{np.count_nonzero(errors) - beyond:,} of {len(errors):,} additions rounded"
+        return f"{self.op} = {result}; {rounded}" + (f", {beyond:,} not finite" if beyond else "")
 
 
 @drawn_by("views.trees:paint_difference")

@@ -137,7 +137,11 @@ class Collective:
 
     @property
     def held_against(self) -> str | None:
-        """The real library whose bits the algorithm's model has matched, if there is one."""
+        """The real library whose order the algorithm has matched, if there is one.
+
+        That library may scale otherwise, or add in another format: `wb.allreduce` uses float32
+        at least.
+        """
         return ALGORITHMS[self.algorithm]
 
     def _bucket_of(self, n: int, elements: Any) -> tuple[Any, Any]:
@@ -231,7 +235,7 @@ class Collective:
 
     def __repr__(self) -> str:
         evidence = (
-            f"held against {self.held_against}"
+            f"order held against {self.held_against}"
             if self.held_against
             else "not held against any library"
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.arrays.adapter import Array
 from workbench.diagnose.compare import Comparison, signed
+from workbench.diagnose.compare.orders import remarks_on, true_sum_of
 from workbench.diagnose.diff import ArrayDiff, Diff
 from workbench.diagnose.explain.reports import Explanation, Parting
 from workbench.diagnose.reveal.parts import ADDS_ONLY
@@ -50,7 +51,7 @@ _ROW: Final = 0.24
 _SIZE: Final = 8.5
 _MAP_LEFT: Final = 5.05
 _MOST_NOTES: Final = 9
-_MOST_BARS: Final = 61
+_MOST_BARS: Final = 31  # So that each has room for its count.
 _WIDTH_COLOURS: Final = np.array([PINK, GREEN, BLUE, ORANGE])
 _VERDICT_TITLES: Final = {
     "verified": "Every addition was probed",
@@ -67,7 +68,9 @@ def _title(comparison: Comparison) -> str:
     orders, distinct = len(comparison.rows), comparison.distinct
     worst = max((abs(row.ulps) for row in comparison.rows if row.ulps is not None), default=0)
     title = f"{orders} orders give {distinct} different sums"
-    if distinct == 1:
+    if comparison.overflowed or not comparison.is_finite:
+        title = comparison.outcome.capitalize()
+    elif distinct == 1:
         title = f"All {orders} orders give the same bits"
     return title + (f", up to {counted(worst, 'ulp')} from the exact sum" if worst else "")
 
@@ -77,7 +80,11 @@ def _paint_errors(sheet: Sheet, comparison: Comparison, left: float, ys: np.ndar
     bounds = np.array([row.bound for row in comparison.rows])
     with np.errstate(all="ignore"):
         error_logs, bound_logs = np.log10(errors), np.log10(bounds)
+    # No bound holds for a sum that overflows.
+    overflows = np.array([row.name in comparison.overflowed for row in comparison.rows])
+    bound_logs[overflows] = np.nan
     has_error, has_bound = np.isfinite(error_logs), np.isfinite(bound_logs)
+    sheet.labels(left + 0.05, ys[overflows], ["overflows"] * overflows.sum(), _SIZE, RED, "left")
     if not has_bound.any():
         return
     ticks = decades(np.append(error_logs, bound_logs), most=int(2 * (RIGHT - left)))
@@ -93,18 +100,18 @@ def _paint_errors(sheet: Sheet, comparison: Comparison, left: float, ys: np.ndar
     sheet.lines(slack[has_bound & np.isfinite(errors)], tint(BLUE, 0.3), 2)
     sheet.dots(bound_x[has_bound], ys[has_bound], 6, PAPER, GREY)
     sheet.dots(error_x[has_error], ys[has_error], 7, BLUE)
-    sheet.text(left, TOP + 0.05, "● size of the error", _SIZE, BLUE)
-    sheet.text(left + 1.3, TOP + 0.05, "○ its bound", _SIZE, GREY)
+    sheet.text(left, TOP + 0.05, "● size of the error, unless 0", _SIZE, BLUE)
+    sheet.text(left + 1.8, TOP + 0.05, "○ its bound", _SIZE, GREY)
 
 
 def paint_comparison(comparison: Comparison, sheet: Sheet) -> None:
     rows, exact = comparison.rows, hex_of(comparison.exact)
     subtitle = counted(comparison.n, f"{comparison.exact.dtype} value")
-    subtitle += f", added in {comparison.accumulator}. True sum {comparison.exact_float64!r}"
+    subtitle += f", added in {comparison.accumulator}. True sum {true_sum_of(comparison)}"
     if not math.isnan(comparison.condition):
         subtitle += f", condition number {comparison.condition:.3g}"
     ys = TOP + 0.05 + _ROW * np.arange(len(rows) + 2)
-    notes = list(map(printable, comparison.notes))
+    notes = remarks_on(comparison)
     sheet.begin(ys[-1] + 0.45 + LINE * len(notes), _title(comparison), f"{subtitle}.")
     sheet.notes(ys[-1] + 0.5, notes)
     sheet.boxes(LEFT - 0.08, ys[1::2] - _ROW / 2, RIGHT - LEFT + 0.16, _ROW, tint(GREY, 0.06))
@@ -188,15 +195,26 @@ def paint_distances(
     low, high = ulps.min(initial=min(including, -2)), ulps.max(initial=max(including, 2))
     # An odd number of ulps to a bar, so that one bar is centred on the exact sum.
     width = 2 * np.ceil(((high - low + 1) / _MOST_BARS - 1) / 2) + 1
-    centres, counts = np.unique(np.round(ulps / width) * width, return_counts=True)
-    across = Scale(
-        f"distance from the {exact}, in ulps", round_numbers(low - width, high + width, True)
+    distances, repeats = np.unique(ulps, return_counts=True)
+    centres, firsts, bar = np.unique(
+        np.round(distances / width) * width, return_index=True, return_inverse=True
     )
+    counts = np.bincount(bar, repeats).astype(int)
+    axis = f"distance from the {exact}, in ulps"
+    if width > 1:
+        axis += f". A bar spans {width:,.6g} ulps, and has a stripe for each different result"
+    across = Scale(axis, round_numbers(low - width, high + width, True))
     chart = Chart(sheet, across, Scale.of_counts(counts_of, 1.1 * counts.max(initial=1)), 0.3)
-    chart.bars(centres, width, counts, SKY)
-    zero = float(chart.x(0))
-    sheet.lines([[(zero, chart.top), (zero, chart.bottom)]], INK, 1, dashed=True)
-    sheet.text(zero + 0.06, chart.top + 0.1, "exact", 8.5)
+    # Each stripe reaches down to the axis, so the highest are drawn first.
+    tops = np.cumsum(repeats) - (np.cumsum(counts) - counts)[bar]
+    shades = np.where((np.arange(len(bar)) - firsts[bar]) % 2, BLUE, SKY)
+    chart.bars(centres[bar][::-1], width, tops[::-1], shades[::-1])
+    zero, peak = float(chart.x(0)), float(chart.y(counts[centres == 0].sum()))
+    gap = 0.17 if peak < chart.bottom else 0  # For that bar's count.
+    pieces = [(chart.top, peak - gap), (peak, chart.bottom)]
+    sheet.lines([[(zero, y) for y in piece] for piece in pieces], INK, 1, dashed=True)
+    sheet.labels(chart.x(centres), chart.y(counts) - 0.08, list(map(str, counts)), 7)
+    sheet.text(zero, chart.top - 0.09, "exact", 8.5, INK, "center")
     return chart
 
 

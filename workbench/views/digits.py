@@ -3,19 +3,21 @@
 import decimal
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from workbench.files.numerals import Numeral
 from workbench.lazy import drawn_by
 from workbench.numerics.bits import Bits, short_decimal
-from workbench.numerics.formats import Format
+from workbench.numerics.formats import Format, round_fraction
 from workbench.orders import Trace
-from workbench.reductions.sums import exact_sum
 from workbench.views.palette import BLUE, GREEN, GREY, INK, ORANGE, RED, SKY, tint
-from workbench.views.sheet import ADVANCE, LEFT, RIGHT, TOP, Sheet, raised
+from workbench.views.sheet import ADVANCE, LEFT, LINE, RIGHT, TOP, Sheet, clipped, raised
+from workbench.words import counted
 
 MAX_LONGHAND: Final = 6  # Values in one picture.
 
@@ -24,7 +26,60 @@ _STEP: Final = 4 * _ROW + 0.42
 _SPARE_COLUMNS: Final = 20  # Digits shown beyond those that the format keeps.
 
 
-def paint_bits(bits: Bits, sheet: Sheet) -> None:
+def _decimal(value: Fraction | float, digits: int) -> str:
+    """It starts with ≈ if it has more digits than that."""
+    if isinstance(value, float) and not (value and math.isfinite(value)):
+        return f"{value:.0f}"
+    context = decimal.Context(prec=digits)
+    text = f"{context.divide(*Fraction(value).as_integer_ratio()):g}"
+    return "≈" * context.flags[decimal.Inexact] + text
+
+
+def _in_full(value: Fraction | float, found: Format) -> str:
+    """With a few digits more than the format has."""
+    return _decimal(value, found.precision * 3 // 10 + 4)
+
+
+def _rounded(lost: Fraction) -> str:
+    return f"rounded {'down' if lost > 0 else 'up'} by {_decimal(abs(lost), 3)}"
+
+
+def _way_in(numeral: Numeral, found: Format) -> str:
+    stored = _in_full(float(numeral.stored), found)
+    return f"{clipped(numeral.text, 28)} is stored as {stored}: {_rounded(numeral.lost)}"
+
+
+def rounded_on_the_way_in(numerals: Sequence[Numeral], found: Format) -> str:
+    """One line about those that the format cannot hold, if there are any."""
+    if not (rounded := [each for each in numerals if each.lost]):
+        return ""
+    more = f". {found} rounds {len(rounded) - 1:,} more too" if rounded[1:] else ""
+    return f"On the way in, {_way_in(rounded[0], found)}{more}."
+
+
+@drawn_by("views.digits:paint_typed_bits")
+class TypedBits(Bits):
+    """The float that lies `steps` above the one that stores a typed number."""
+
+    def __init__(self, value: Any, numeral: Numeral, steps: int) -> None:
+        super().__init__(value)
+        self.numeral, self.steps = numeral, steps
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bits) and (self.format, self.hex) == (other.format, other.hex)
+
+    __hash__ = Bits.__hash__
+
+
+def paint_typed_bits(bits: TypedBits, sheet: Sheet) -> None:
+    notes = [rounded_on_the_way_in([bits.numeral], bits.format)]
+    if bits.steps:
+        way = f"{counted(abs(bits.steps), 'step')} {'above' if bits.steps > 0 else 'below'}"
+        notes.append(f"This is {way} {short_decimal(bits.numeral.stored)}.")
+    paint_bits(bits, sheet, list(filter(None, notes)))
+
+
+def paint_bits(bits: Bits, sheet: Sheet, notes: Sequence[str] = ()) -> None:
     found, value, fields = bits.format, float(bits.value), bits.binary.split()
     places = found.precision - 1
     if math.isfinite(value):
@@ -39,7 +94,11 @@ def paint_bits(bits: Bits, sheet: Sheet) -> None:
     else:
         title, exact = f"{value} in {found} is {bits.hex}", []
         subtitle = "An exponent field of all ones holds the values that are not finite."
-    sheet.begin(TOP + 0.8 + 0.18 * len(exact), title, subtitle)
+        if math.isnan(found.overflow):
+            subtitle = f"{found} has no infinity. With every bit but the sign set, it is NaN."
+    bottom = TOP + 0.8 + 0.18 * len(exact)
+    sheet.begin(bottom + LINE * len(notes), title, subtitle)
+    sheet.notes(bottom, notes)
     gap, left = 0.1, LEFT
     cell = min((RIGHT - LEFT - 2 * gap) / (8 * found.size), 0.42)
     names = ("sign", "exponent", "fraction")
@@ -53,20 +112,25 @@ def paint_bits(bits: Bits, sheet: Sheet) -> None:
     sheet.labels(LEFT, TOP + 0.77 + 0.18 * np.arange(len(exact)), exact, 8.3, align="left")
 
 
-def _true_sum(values: Iterable[Any], found: Format) -> str:
-    """In decimal, with a few digits more than the format has."""
+def _unrounded_sum(values: Iterable[Any]) -> Fraction | float:
+    """It is a float only where it is not finite."""
     numbers = [float(value) for value in values]
     if not all(map(math.isfinite, numbers)):
-        return str(sum(number for number in numbers if not math.isfinite(number)))
-    total = sum(map(Fraction, numbers), Fraction(0))
-    context = decimal.Context(prec=found.precision * 3 // 10 + 4)
-    digits = f"{context.divide(total.numerator, total.denominator):g}"
-    return "≈" * context.flags[decimal.Inexact] + digits
+        return sum(number for number in numbers if not math.isfinite(number))
+    return sum(map(Fraction, numbers), Fraction(0))
 
 
 @drawn_by("views.digits:paint_longhand")
+@dataclass(frozen=True, eq=False, repr=False)
 class Longhand(Trace):
     """A short sum that shows its digits, where any other trace shows its tree."""
+
+    numerals: Sequence[Numeral]
+
+    def __repr__(self) -> str:
+        rounded = sum(bool(each.lost) for each in self.numerals)
+        way_in = f"; {counted(rounded, 'number')} rounded on the way in" if rounded else ""
+        return super().__repr__() + way_in
 
 
 class _Addition(NamedTuple):
@@ -76,9 +140,14 @@ class _Addition(NamedTuple):
 
     @property
     def rows(self) -> list[Fraction]:
-        """The operands, their true sum, and the result."""
+        """The operands, their sum in full, and the result."""
         first, second = (Fraction(float(each)) for each in self.operands)
         return [first, second, first + second, Fraction(float(self.result))]
+
+    def decimals(self, found: Format) -> list[str]:
+        """Of the rows. The shortest that read back would make 0.1 + 0.2 look like 0.3."""
+        values = [*map(float, self.operands), _unrounded_sum(self.operands), float(self.result)]
+        return [_in_full(each, found) for each in values]
 
     @property
     def is_finite(self) -> bool:
@@ -112,16 +181,17 @@ def _paint_addition(
     ys = top + _ROW * np.array([0.5, 1.5, 2.6, 3.6])
     first, second, total = addition.names
     sheet.labels(
-        LEFT, ys, [f"  {first}", f"+ {second}", "true sum", f"= {total}"], 8.5, GREY, "left"
+        LEFT, ys, [f"  {first}", f"+ {second}", "in full", f"= {total}"], 8.5, GREY, "left"
     )
-    operands = map(short_decimal, addition.operands)
-    decimals = [*operands, _true_sum(addition.operands, found), short_decimal(addition.result)]
-    sheet.labels(left - 0.15, ys, decimals, align="right")
+    sheet.labels(left - 0.15, ys, addition.decimals(found), align="right")
     sheet.lines(
         [[(LEFT, top + 2.05 * _ROW), (left + cell * len(powers), top + 2.05 * _ROW)]], GREY, 0.7
     )
     if not addition.is_finite:
-        sheet.text(left, ys[3], f"not a finite {found} value", 8.5, RED)
+        note = "an operand is not finite"
+        if all(map(math.isfinite, addition.operands)):
+            note = f"overflows: the largest {found} is {_in_full(found.largest, found)}"
+        sheet.text(left, ys[3], note, 8.5, RED)
         return
     rows = addition.rows
     last = _last_kept(rows[2], found) if rows[2] else powers[-1]
@@ -146,13 +216,34 @@ def _paint_addition(
         sheet.boxes(x[cut] - cell / 2, ys[2] - _ROW / 2, cell, _ROW, tint(ORANGE, 0.65))
         sheet.labels(x, y, list(digits), min(10, 100 * cell), np.where(digits == "0", GREY, INK))
     if lost := rows[2] - rows[3]:
-        way = "down" if lost > 0 else "up"
-        note = f"digits below 2{raised(last)} fall off: rounded {way} by {abs(float(lost)):.3g}"
+        note = f"digits below 2{raised(last)} fall off: {_rounded(lost)}"
     else:
         note = "exact: nothing falls off"
     sheet.text(
         left + cell * len(powers), top + 4.55 * _ROW, note, 8.5, RED if lost else GREY, "right"
     )
+
+
+def _outcome(trace: Longhand, found: Format) -> str:
+    """The result, beside the sum of the numbers as they were typed."""
+    stored, result = _unrounded_sum(trace.inputs), short_decimal(trace.result)
+    if isinstance(stored, float):
+        return f"= {result}, since a number is not finite"
+    total = stored + sum(each.lost for each in trace.numerals)
+    if float(trace.result) == total:
+        return f"= {result}, which is the true sum"
+    if math.isfinite(trace.result) and trace.result == round_fraction(total, found):
+        digits = _in_full(float(trace.result), found)
+        equals = f"≈ {digits[1:]}" if digits.startswith("≈") else f"= {digits}"
+        named = "" if (true_sum := _in_full(total, found)).startswith("≈") else f", {true_sum}"
+        return f"{equals}, the {found} nearest to the true sum{named}"
+    return f"= {result}, but the true sum is {_in_full(total, found)}"
+
+
+def _paint_way_in(sheet: Sheet, trace: Longhand, lines: list[str], found: Format) -> None:
+    stored = _in_full(_unrounded_sum(trace.inputs), found)
+    sheet.heading(TOP + 0.05, "On the way in", f"as they are stored, the numbers come to {stored}")
+    sheet.labels(LEFT, TOP + 0.28 + LINE * np.arange(len(lines)), lines, 8.5, RED, "left")
 
 
 def paint_longhand(trace: Longhand, sheet: Sheet) -> None:
@@ -166,22 +257,21 @@ def paint_longhand(trace: Longhand, sheet: Sheet) -> None:
     formula = (
         str(trace.order)[1:-1].translate(str.maketrans("012345", "abcdef")).replace("+", " + ")
     )
-    result = short_decimal(trace.result)
-    verdict = f"but the true sum is {_true_sum(trace.inputs, found)}"
-    if exact_sum(np.append(trace.inputs, -trace.result)) == 0:
-        verdict = "which is the true sum"
-    elif math.isfinite(trace.result) and trace.result == exact_sum(trace.inputs):
-        verdict = f"the {found} nearest to the true sum"
-    elif not np.isfinite(trace.inputs).all():
-        verdict = "since a number is not finite"
-    subtitle = f"In binary, without signs. {found} keeps {found.precision} digits of each sum"
+    rounded = [
+        f"  {name}: {_way_in(each, found)}"
+        for name, each in zip(names, trace.numerals, strict=False)
+        if each.lost
+    ]
+    top = TOP + (0.35 + LINE * len(rounded) if rounded else 0)
+    subtitle = f"In binary, without signs. {found} keeps up to {found.precision} digits of each sum"
     subtitle += " (blue); the rest fall off (orange)."
-    sheet.begin(TOP + _STEP * len(additions), f"{formula} = {result}, {verdict}", subtitle)
+    sheet.begin(top + _STEP * len(additions), f"{formula} {_outcome(trace, found)}", subtitle)
+    if rounded:
+        _paint_way_in(sheet, trace, rounded, found)
 
-    sums = [_true_sum(each.operands, found) for each in additions]
-    longest = max(map(len, [*sums, *map(short_decimal, values)]))
+    longest = max(len(text) for each in additions for text in each.decimals(found))
     left = LEFT + (longest + 10) * 8.5 * ADVANCE + 0.15
     most, shared = found.precision + _SPARE_COLUMNS, _powers(additions, found)
     for step, addition in enumerate(additions):
         powers = shared if len(shared) <= most else _powers([addition], found)[:most]
-        _paint_addition(sheet, addition, TOP + _STEP * step, powers, left, found)
+        _paint_addition(sheet, addition, top + _STEP * step, powers, left, found)

@@ -61,7 +61,8 @@ def paint_plan(plan: ShardPlan, sheet: Sheet) -> None:
     _paint_owners(sheet, plan, LEFT, TOP + 0.15)
 
 
-def _paint_messages(sheet: Sheet, exchange: Exchange, left: float, top: float, row: float) -> None:
+def _paint_messages(sheet: Sheet, exchange: Exchange, left: float, top: float, row: float) -> bool:
+    """It tells whether they had room for their numbers."""
     plan, senders = exchange.plan, min(exchange.plan.world, _MOST_SENDERS)
     names = [f"from rank {rank}" for rank in range(senders)]
     sheet.labels(left - 0.1, top + row * (np.arange(senders) + 0.5), names, 7.5, GREY, "right")
@@ -75,7 +76,9 @@ def _paint_messages(sheet: Sheet, exchange: Exchange, left: float, top: float, r
     y = top + row * sender[arrivals]
     fills = tint(_OWNERS[owner[arrivals] % 4], 0.08 + 0.5 * arrivals / max(len(sender), 1))
     sheet.boxes(x, y, widths, row, fills, PAPER if widths.min(initial=1) > 0.08 else "none")
-    sheet.labels(x + widths / 2, y + row / 2, fitting(list(map(str, arrivals + 1)), widths), 8)
+    numbers = fitting(list(map(str, arrivals + 1)), widths)
+    sheet.labels(x + widths / 2, y + row / 2, numbers, 8)
+    return any(numbers)
 
 
 def _paint_folds(sheet: Sheet, exchange: Exchange, left: float, y: float) -> None:
@@ -117,7 +120,10 @@ def _paint_results(
         sheet.labels(left - 0.1, top + 0.42, [reference], 7.5, GREY, "right")
 
 
-def paint_exchange(exchange: Exchange, sheet: Sheet, reference: str = "fold_ranks") -> None:
+def paint_exchange(
+    exchange: Exchange, sheet: Sheet, other_world: int | None = None, notes: Sequence[str] = ()
+) -> None:
+    """`other_world` is the size of the world that the reference comes from, if it is another."""
     plan, changed = exchange.plan, len(exchange.changed)
     title = (
         f"All {plan.n:,} elements keep their bits" if plan.n != 1 else "The element keeps its bits"
@@ -125,19 +131,26 @@ def paint_exchange(exchange: Exchange, sheet: Sheet, reference: str = "fold_rank
     if changed:
         verb = "changes its" if changed == 1 else "change their"
         title = f"{changed:,} of {counted(plan.n, 'element')} {verb} bits"
-    subtitle = f"An emulated world of {plan.world:,} ({exchange.label}), compared with {reference}."
+    reference = f"a world of {other_world}" if other_world else "fold_ranks"
+    against = f"the rank fold in {reference}" if other_world else "fold_ranks on one machine"
+    subtitle = f"An emulated world of {plan.world:,} ({exchange.label}), compared with {against}."
+    if lost := np.count_nonzero(~np.isfinite(exchange.result)):
+        title += f"; {lost:,} {'is' if lost == 1 else 'are'} not finite"
     senders = min(plan.world, _MOST_SENDERS)
     row = min(0.24, 2.2 / senders)
     exchanged, folded = TOP + 1.02, TOP + 1.32 + row * senders
-    sheet.begin(folded + 1.05, title, subtitle)
+    sheet.begin(folded + 1.05 + LINE * len(notes), title, subtitle)
+    sheet.notes(folded + 1.07, notes)
     some = f", from the first {senders} ranks" if senders < plan.world else ""
     messages = counted(len(exchange.messages), "message")
     sheet.heading(TOP + 0.05, "Who owns what")
     _paint_owners(sheet, plan, INDENT, TOP + 0.28)
-    note = f"{messages} to the owners{some}, numbered and shaded as they arrive"
+    numbered = "numbered and " if _paint_messages(sheet, exchange, INDENT, exchanged, row) else ""
+    note = f"{messages} to the owners{some}, {numbered}shaded as they arrive"
     sheet.heading(exchanged - 0.17, "The exchange", note)
-    _paint_messages(sheet, exchange, INDENT, exchanged, row)
-    note = "each owner's order of adding the ranks, and the result: red where its bits change"
+    note = "the result: red where its bits change"
+    if plan.world <= _MOST_SENDERS:
+        note = f"the order of the ranks in each shard's first element, and {note}"
     sheet.heading(folded, "The fold", note)
     _paint_folds(sheet, exchange, INDENT, folded + 0.23)
     _paint_results(sheet, exchange, INDENT, folded + 0.37, reference)

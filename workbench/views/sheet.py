@@ -282,7 +282,7 @@ class Chart:
         """The finite ones, as places on the sheet."""
         return np.column_stack([self.x(x), self.y(y)])[np.isfinite(y)]
 
-    def bars(self, centres: Array, width: float, heights: ArrayLike, colour: str) -> None:
+    def bars(self, centres: Array, width: float, heights: ArrayLike, colour: Any) -> None:
         lefts, rights = self.x(centres - 0.42 * width), self.x(centres + 0.42 * width)
         tops = self.y(heights)
         self._sheet.boxes(lefts, tops, rights - lefts, self.bottom - tops, colour)

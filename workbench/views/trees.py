@@ -1,5 +1,6 @@
 """Orders as trees: leaves on top, the result at the bottom, and additions coloured by error."""
 
+import math
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from workbench.numerics.bits import hex_of, short_decimal
 from workbench.orders import Difference, Order, Trace
 from workbench.orders.trees import heights, spans
 from workbench.views.palette import BLUE, FAINT, GREY, INK, PAPER, PINK, RED, tint
-from workbench.views.sheet import ADVANCE, LEFT, RIGHT, TOP, Sheet
+from workbench.views.sheet import ADVANCE, LEFT, LINE, RIGHT, TOP, Sheet
 from workbench.words import counted
 
 _TIPS_PER_INCH: Final = 16
@@ -83,6 +84,11 @@ class SideBySide(NamedTuple):
     names: tuple[str, str]
     traces: tuple[Trace, Trace]
     difference: Difference | None
+
+    @property
+    def notes(self) -> list[str]:
+        """What the traces cannot tell of their values."""
+        return []
 
     def __repr__(self) -> str:
         lines = [f"{name}: {trace}" for name, trace in zip(self.names, self.traces, strict=True)]
@@ -211,7 +217,7 @@ def _legend(sheet: Sheet, y: float, errors: Array, largest: float, stretch: int)
         entries[np.nan] = "not finite"
     sheet.legend(y, list(entries.values()), *_error_colours(np.array(list(entries)), 1))
     notes = [f"full colour: an error of {largest:.3g}"] if largest else []
-    notes += [f"a dot shows the worst of {stretch:,} additions"] if stretch > 1 else []
+    notes += [f"a dot shows the worst of up to {stretch:,} additions"] if stretch > 1 else []
     sheet.text(RIGHT, y, "; ".join(notes), 8.5, GREY, "right")
 
 
@@ -231,7 +237,7 @@ def paint_order(order: Order, sheet: Sheet) -> None:
     if order.n <= 16:
         subtitle = str(order)
     elif tree.stretch > 1:
-        subtitle = f"Collapsed: each dot stands for {tree.stretch:,} additions"
+        subtitle = f"Collapsed: each dot stands for up to {tree.stretch:,} additions"
     else:
         subtitle = "Each dot is one addition"
     title = f"{counted(order.n, 'leaf', 'leaves')}; none goes through more than"
@@ -260,33 +266,71 @@ def _described(trace: Trace) -> str:
     return f"{values}, combined in {trace.values.dtype}" if is_widened else values
 
 
+def _conversions(traces: tuple[Trace, ...]) -> list[str]:
+    """The roundings that are in no addition, and so have no dot."""
+    first, notes = traces[0], []
+    if first.errors is None:
+        return []
+    is_changed = (first.errors[: first.order.n] != 0) & np.isfinite(first.inputs)
+    if changed := int(is_changed.sum()):
+        notes.append(f"Converting to {first.values.dtype} changes {counted(changed, 'value')}.")
+    ends = [
+        f"{short_decimal(each.values[-1])} becomes {short_decimal(each.result)}"
+        for each in traces
+        if math.isfinite(each.values[-1]) and float(each.values[-1]) != float(each.result)
+    ]
+    if ends:
+        notes.append(f"In {first.result.dtype} at the end, {' and '.join(dict.fromkeys(ends))}.")
+    return notes
+
+
+def _overflows(trace: Trace) -> bool:
+    return not math.isfinite(trace.result) and bool(np.isfinite(trace.inputs).all())
+
+
 def paint_trace(trace: Trace, sheet: Sheet) -> None:
     bottom, errors = TOP + height_for(trace.order), _addition_errors((trace,))
     title = f"The {trace.op} is {short_decimal(trace.result)}"
-    if len(errors):
+    if _overflows(trace):
+        title += ": it overflows"
+    elif len(errors) and math.isfinite(trace.result):
         title += (
             f", with rounding in {np.count_nonzero(errors):,} of {counted(len(errors), 'addition')}"
         )
-    sheet.begin(bottom + (0.45 if len(errors) else 0.1), title, _described(trace))
+    notes, end = _conversions((trace,)), bottom + (0.45 if len(errors) else 0.1)
+    sheet.begin(end + LINE * len(notes), title, _described(trace))
+    sheet.notes(end + 0.03, notes)
     tree = Tree(sheet, trace.order, *edges_for(trace.order.n), TOP, bottom)
     _paint_evaluated(sheet, [tree], (trace,), bottom)
 
 
-def paint_side_by_side(pair: SideBySide, sheet: Sheet) -> None:
-    (first, second), difference = pair.traces, pair.difference
+def _finding(pair: SideBySide) -> str:
+    first, second = pair.traces
     results = [short_decimal(trace.result) for trace in pair.traces]
+    overflows = sum(map(_overflows, pair.traces))
+    if overflows == 2:
+        return f"Both orders overflow, to {' and '.join(dict.fromkeys(results))}"
     if hex_of(first.result) != hex_of(second.result):
         title = f"Same values, different {first.op}s: {results[0]} and {results[1]}"
-    else:
-        title = f"{'The orders part, yet both' if difference else 'Both orders'} give {results[0]}"
+        return title + ("; one overflows" if overflows else "")
+    title = f"{'The orders part, yet both' if pair.difference else 'Both orders'} give {results[0]}"
+    return title + ("" if math.isfinite(first.result) else ", since a value is not finite")
+
+
+def paint_side_by_side(pair: SideBySide, sheet: Sheet) -> None:
+    (first, second), difference = pair.traces, pair.difference
     subtitle = f"{_described(first)}. "
-    if difference is None:
-        subtitle += "Every partial total that the orders share has the same bits."
-    else:
+    if difference is not None:
         totals = " and ".join(map(short_decimal, difference.values))
         subtitle += f"First difference (ringed): {difference.where} come to {totals}."
+    elif first.order == second.order:
+        subtitle += "The two orders are the same tree here, so no data could part them."
+    else:
+        subtitle += "Every partial total that the orders share has the same bits."
     bottom = TOP + 0.25 + height_for(first.order, second.order)
-    sheet.begin(bottom + 0.45, title, subtitle)
+    notes = pair.notes + _conversions(pair.traces)
+    sheet.begin(bottom + 0.45 + LINE * len(notes), _finding(pair), subtitle)
+    sheet.notes(bottom + 0.48, notes)
     width, trees = (RIGHT - LEFT - 0.4) / 2, []
     for side, left in enumerate((LEFT, RIGHT - width)):
         sheet.text(left, TOP + 0.08, pair.names[side], 10, bold=True)

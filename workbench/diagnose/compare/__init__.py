@@ -96,6 +96,7 @@ def compare(
     -------
     Comparison, or mapping of str to Comparison
         It has the `exact` sum, the `condition` number and a row for each order, and draws itself.
+        `overflowed` names the orders whose sum of finite values is not finite.
         A dict, a file of several arrays or a frame of several types gives one for each array of
         floats, and lists the rest in `skipped`.
 

@@ -32,7 +32,7 @@ from workbench.orders.order import Order
 from workbench.orders.recipes import Recipe
 from workbench.orders.streaming import STRETCH, Terms, total_of
 from workbench.orders.summation import Summation
-from workbench.words import ambiguous_truth, layout, printable
+from workbench.words import ambiguous_truth, counted, layout, printable
 
 RANDOM_UP_TO: Final = 1 << 20  # A random order has no shorter description than its tree.
 GRID_LAUNCH: Final = (128, 256)
@@ -73,6 +73,7 @@ class Comparison:
     condition: float  # sum(|x|) / |sum(x)|: how much cancellation magnifies the rounding errors.
     rows: tuple[Row, ...]
     notes: tuple[str, ...] = ()  # What was taken from a table.
+    is_finite: bool = True  # Whether every value is.
 
     @property
     def results(self) -> dict[str, Any]:
@@ -80,8 +81,29 @@ class Comparison:
 
     @property
     def distinct(self) -> int:
-        """How many different results the orders give."""
+        """How many different results the orders give. It is 1 too if all overflow alike."""
         return len({row.bits for row in self.rows})
+
+    @property
+    def overflowed(self) -> list[str]:
+        """The orders whose result is not finite, although every value is."""
+        return [row.name for row in self.rows if self.is_finite and not math.isfinite(row.result)]
+
+    @property
+    def outcome(self) -> str:
+        """In words. Results that are not finite never count as agreeing."""
+        count, lost = len(self.rows), len(self.overflowed)
+        if not self.is_finite:
+            return f"a value is not finite, so none of the {count} orders gives a finite sum"
+        if lost == count:
+            return f"all {count} orders overflow"
+        results = counted(
+            len({row.bits for row in self.rows if math.isfinite(row.result)}), "result"
+        )
+        if not lost:
+            return f"{count} orders give {results}"
+        verb = "overflows" if lost == 1 else "overflow"
+        return f"{lost} of {count} orders {verb}, and the rest give {results}"
 
     def __repr__(self) -> str:
         widened = (
@@ -92,14 +114,29 @@ class Comparison:
             ("exact", short_decimal(self.exact), hex_of(self.exact), "", "", ""),
         ]
         for row in self.rows:
-            figures = signed(row.ulps), f"{row.error:+.2e}", f"{row.bound:.2e}"
+            bound = "overflows" if row.name in self.overflowed else f"{row.bound:.2e}"
+            figures = signed(row.ulps), f"{row.error:+.2e}", bound
             table.append((row.name, short_decimal(row.result), row.bits, *figures))
         return (
-            f"{self.n:,} {self.exact.dtype} values{widened}: {len(self.rows)} orders give"
-            f" {self.distinct} result{'s' * (self.distinct > 1)}\n"
-            f"true sum {self.exact_float64!r}, condition number {self.condition:.3g}"
+            f"{counted(self.n, f'{self.exact.dtype} value')}{widened}: {self.outcome}\n"
+            f"true sum {true_sum_of(self)}, condition number {self.condition:.3g}"
             f"\n\n{layout(table)}"
-        ) + "".join(f"\n{printable(note)}" for note in self.notes)
+        ) + "".join(f"\n{line}" for line in remarks_on(self))
+
+
+def true_sum_of(comparison: Comparison) -> str:
+    is_beyond = comparison.is_finite and math.isinf(comparison.exact_float64)
+    return "beyond float64" if is_beyond else repr(comparison.exact_float64)
+
+
+def remarks_on(comparison: Comparison) -> list[str]:
+    """The cause of an overflow, and the notes."""
+    causes, name = [], comparison.exact.dtype
+    if comparison.is_finite and not math.isfinite(comparison.exact):
+        causes = [f"The true sum is itself too large for {name}."]
+    elif comparison.overflowed:
+        causes = [f"The true sum fits {name}, so the overflow is on the way; exact_sum avoids it."]
+    return [*causes, *map(printable, comparison.notes)]
 
 
 def signed(steps: int | None) -> str:
@@ -177,4 +214,5 @@ def compare_array(
             float(round_fraction(magnitude / abs(true_sum), FLOAT64)) if true_sum else math.inf
         )
     rows = tuple(judge(*each) for each in ways)
-    return Comparison(n, accumulator, exact, float(total.rounded(FLOAT64)), condition, rows)
+    wide = float(total.rounded(FLOAT64))
+    return Comparison(n, accumulator, exact, wide, condition, rows, is_finite=total.is_finite)

@@ -19,19 +19,31 @@ _TABLES_UP_TO: Final = 4  # More tensors than this get one line each.
 _SUMMARY_ORDERS: Final = ("left_fold", "numpy_sum", "canonical", "sharded_8")
 
 
+def _results(comparison: Comparison) -> str:
+    if not comparison.is_finite:
+        return "not finite"
+    return "overflow" if comparison.overflowed else str(comparison.distinct)
+
+
 def _summary(compared: Mapping[str, Comparison]) -> str:
     table: list[tuple[str, ...]] = [
         ("tensor", "values", "exact bits", "condition", "results", *_SUMMARY_ORDERS)
     ]
     for name, each in compared.items():
         steps = {row.name: signed(row.ulps) for row in each.rows}
-        facts = f"{each.n:,}", hex_of(each.exact), f"{each.condition:.3g}", str(each.distinct)
+        facts = f"{each.n:,}", hex_of(each.exact), f"{each.condition:.3g}", _results(each)
         shown = name if len(name) <= 80 else f"{name[:38]}...{name[-39:]}"
         table.append((printable(shown), *facts, *(steps[order] for order in _SUMMARY_ORDERS)))
     varying = sum(each.distinct > 1 for each in compared.values())
+    troubles = {
+        "Some order overflows in": sum(bool(each.overflowed) for each in compared.values()),
+        "A value is not finite in": sum(not each.is_finite for each in compared.values()),
+    }
+    trouble = "".join(f" {words} {count:,}." for words, count in troubles.items() if count)
     return (
         f"{layout(table)}\n\n{sum(each.n for each in compared.values()):,} values in"
-        f" {len(compared):,} tensors. The order changes the bits of {varying:,} of their sums.\n"
+        f" {len(compared):,} tensors. The order changes the bits of {varying:,} of their sums."
+        f"{trouble}\n"
         "The last four columns are errors in ulps. For every order, use --name TENSOR or --json."
     )
 
@@ -91,6 +103,10 @@ def compare_each(
                 raise
             found.skipped[name] = getattr(error, "reason", str(error))
             continue
+        except ValueError as error:  # Damage is no mere skip: the command must fail.
+            if len(arrays) == 1:
+                raise
+            raise ValueError(f"{error}; to go on, state {option('ignore', name)}") from None
         if reason := _why_not(values):
             found.skipped[name] = reason
             continue
