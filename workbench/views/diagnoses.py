@@ -202,7 +202,7 @@ def paint_distances(
     counts = np.bincount(bar, repeats).astype(int)
     axis = f"distance from the {exact}, in ulps"
     if width > 1:
-        axis += f". A bar spans {width:,.6g} ulps, and has a stripe for each different result"
+        axis += f". A bar spans {width:,.0f} ulps, and has a stripe for each different result"
     across = Scale(axis, round_numbers(low - width, high + width, True))
     chart = Chart(sheet, across, Scale.of_counts(counts_of, 1.1 * counts.max(initial=1)), 0.3)
     # Each stripe reaches down to the axis, so the highest are drawn first.
