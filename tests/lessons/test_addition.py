@@ -275,7 +275,7 @@ def test_two_trees_are_captioned_by_their_totals(extent):
         ),
     ]
     # Both trees total the first four, and then the large value swallows the difference.
-    hidden = {"numbers": ["0.1 0.2 0.3 0.7 448 448 448 448"], "second": ["pairwise"]}
+    hidden = {"numbers": ["2**24 1 1 1 2**60"], "second": ["pairwise"], "dtype": ["float32"]}
     walks.append(corners("explore_orders", "some", seed=[0], accumulate=[""], **own | hidden))
     walks += [corners("explore_orders", "some")] if extent == "all" else []
     assert len({check_side_by_side(*corner) for corner in itertools.chain(*walks)}) == 4

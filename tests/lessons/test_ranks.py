@@ -163,7 +163,7 @@ def check_routes(at, routes, words):
     if at.algorithm == "rank_fold" or lost:
         assert ("adds in float32" in note) == (wide != "float32")
         assert ("multiplies by 1/world after" in note) == (at.scaling != "after")
-        assert note.endswith(f": {np.isinf(ours).sum()} of its 48 elements overflow.") or not note
+        assert note.endswith(f": {np.isinf(ours).sum()} of its 48 elements overflow.") == bool(lost)
         assert note or not differing(ours, result).any()
     return "overflow" if lost else count > 1
 

@@ -106,15 +106,18 @@ def _paint_changes(sheet: Sheet, found: Routes, top: float) -> None:
 def _beside_ours(found: Routes) -> list[str]:
     """What `wb.allreduce` does otherwise, where a reader could take it for this model."""
     model, ours = found.collective, found.others[_OURS]
-    if model.algorithm != "rank_fold" and np.isfinite(found.result).all():
+    overflows = not np.isfinite(found.result).all()
+    if model.algorithm != "rank_fold" and not overflows:
         return []
     accumulator = wider(Format.of(ours.dtype), FLOAT32)
     ways = [f"adds in {accumulator}"] if found.trace.values.dtype != accumulator.dtype else []
     ways += ["multiplies by 1/world after"] if model.scaling != "after" else []
     if not ways:
         return []
-    overflows = f"{np.count_nonzero(~np.isfinite(ours))} of its {len(ours)} elements overflow"
-    return [f"Unlike this model, {_OURS} {' and '.join(ways)}: {overflows}."]
+    note = f"Unlike this model, {_OURS} {' and '.join(ways)}"
+    if overflows:
+        note += f": {np.count_nonzero(~np.isfinite(ours))} of its {len(ours)} elements overflow"
+    return [f"{note}."]
 
 
 def paint_routes(found: Routes, sheet: Sheet) -> None:
