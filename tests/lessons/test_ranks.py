@@ -170,10 +170,10 @@ def check_routes(at, routes, words):
 
 @extents
 def test_an_all_reduce_is_captioned_by_its_results(extent):
-    large = {"algorithm": ["rank_fold"], "world": [6], "values": ["large"], "scaling": ["after"]}
+    fold = {"algorithm": ["rank_fold"], "world": [6], "values": ["large", "float32"]}
     walks = [
         corners("explore_collectives", "some", world=[2, 3, 4, 6, 8, 12]),
-        corners("explore_collectives", "all", bucket=[0], element=[0], **large),
+        corners("explore_collectives", "all", bucket=[0], element=[0], accumulate=[""], **fold),
     ]
     if extent == "all":
         walks.append(corners("explore_collectives", extent, element=[47], bucket=[0, 16]))
