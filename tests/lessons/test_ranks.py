@@ -50,7 +50,7 @@ def dealt(samples, world):
 
 def check_exchange(at, exchange, words):
     samples = wb.data.gradient_like(24 * at.n, at.dtype).reshape(24, at.n)
-    wide = at_least_float32(at.dtype) if at.widen else at.dtype
+    wide = at.dtype if at.accumulate == "same" else at.accumulate or at_least_float32(at.dtype)
     ranks = terms = dealt(samples, at.world)
     if at.method == "arrival_order":
         senders = [[] for _ in range(at.n)]
@@ -98,7 +98,12 @@ def test_an_exchange_is_captioned_by_what_moves_and_why_not(extent):
     walks = [
         corners("explore_shards", "some", n=[4, 100], world=[1, 2, 3, 4, 6, 8, 12]),
         corners(
-            "explore_shards", "all", world=[2, 6], dtype=["float32", "float16"], widen=[True], **few
+            "explore_shards",
+            "all",
+            world=[2, 6],
+            dtype=["float32", "float16"],
+            accumulate=[""],
+            **few,
         ),
     ]
     if extent == "all":
@@ -187,7 +192,7 @@ def test_lesson_4s_things_to_try():
     for method in MISTAKES:
         first, shuffled = (explore(method=method, seed=seed) for seed in (0, 1))
         assert differing(first.result, shuffled.result).any() == (method == "arrival_order")
-        narrow = [explore(method=method, dtype="float16", widen=widen) for widen in (True, False)]
+        narrow = [explore(method=method, dtype="float16", accumulate=k) for k in ("", "same")]
         assert [bool(len(each.changed)) for each in (first, *narrow)] == [True, False, True]
 
 

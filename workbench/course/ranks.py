@@ -204,7 +204,9 @@ def _why_harmless(mistake: str, exchange: Exchange, unrounded: Exchange) -> list
     n=steps("elements", [4, 10, 20, 32, 100, 1000]),
     dtype=WIDE_FORMAT,
     method=menu("method", {RANK_FOLD: RANK_FOLD} | {v: k for k, v in MISTAKES.items()}, wide=True),
-    widen=menu("add in", {"float32 at least": True, "the same format": False}),
+    accumulate=menu(
+        "add in", {"float32 at least": "", "the same format": "same", "float64": "float64"}
+    ),
 )
 def explore_shards(
     *,
@@ -214,7 +216,7 @@ def explore_shards(
     n: int = 20,
     dtype: str = "float32",
     method: str = RANK_FOLD,
-    widen: bool = True,
+    accumulate: str = "",
 ) -> Regrouped:
     """The mean of 24 samples, split over a world of ranks, beside the rank fold of a world of 6.
 
@@ -232,8 +234,8 @@ def explore_shards(
         The format's name.
     method : {"rank fold", "arrival_order", "scale_first", "divide"}
         The fold, or one of its counter-examples.
-    widen : bool
-        Whether the owners add in float32 at least, as `fold_ranks` does, or in `dtype` itself.
+    accumulate : {"", "same", "float64"}
+        The format that the owners add in. Blank is float32 at least, as for `fold_ranks`.
 
     Returns
     -------
@@ -248,7 +250,7 @@ def explore_shards(
     """
     samples = data.gradient_like(_SAMPLES * n, dtype).reshape(_SAMPLES, n)
     ranks, found = _rank_means(samples, world), Format.of(dtype)
-    accumulator = wider(found, FLOAT32) if widen else found
+    accumulator = found if accumulate == "same" else wider(found, Format.of(accumulate or FLOAT32))
     options: dict[str, Any] = {"accumulate": accumulator, "chunk": chunk or None, "seed": seed}
     notes = []
     if method == RANK_FOLD:
