@@ -233,7 +233,7 @@ def paint_explanation(found: Explanation, sheet: Sheet) -> None:
     reach = max(3 * np.quantile(np.abs([0, *distances]), 0.9), 1.5 * abs(result), 4)
     near = np.array([each for each in distances if abs(each) <= reach])
     exact = f"exact {found.quantity}"
-    chart = paint_distances(sheet, near, exact, f"{len(near):,} of the known ways", result)
+    chart = paint_distances(sheet, near, exact, "known ways", including=result)
     x = float(chart.x(result))
     sheet.lines([[(x, chart.top + 0.25), (x, chart.bottom)]], RED, 1.8)
     is_right = x > (LEFT + RIGHT) / 2
