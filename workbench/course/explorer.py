@@ -73,7 +73,7 @@ class Explorer:
         self._adjust(self.controls)
         result = self._compute(**self._values())
         self.figure: Figure = draw(result)
-        self.result, self._image.value = result, png(self.figure, 1)
+        self.result, self._image.value = result, png(self.figure)
         self._drawn, self._saved.value = self._values(), ""
 
     def _respond(self, _change: Any) -> None:

@@ -78,18 +78,20 @@ def _finding(figure: Figure) -> str:
     return figure.axes[0].texts[0].get_text()
 
 
-def png(figure: Figure, compression: int) -> bytes:
-    """`compression` goes from 1, which is quick, to 9."""
+def png(figure: Figure, is_kept: bool = False) -> bytes:
+    """One that is kept in a notebook is made small, and any other quickly."""
     canvas, file = FigureCanvasAgg(figure), io.BytesIO()
     canvas.draw()
     pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    pixels.save(file, "png", compress_level=compression)
+    if is_kept:  # This method keeps a rare colour, such as that of one ring.
+        pixels = pixels.quantize(256, Image.Quantize.MAXCOVERAGE)
+    pixels.save(file, "png", compress_level=6 if is_kept else 1)
     return file.getvalue()
 
 
 def still(figure: Figure, text: str) -> Bundle:
     """nbval ignores pictures, so the text carries the bits."""
-    data = {"text/plain": text, "image/png": base64.b64encode(png(figure, 6)).decode()}
+    data = {"text/plain": text, "image/png": base64.b64encode(png(figure, is_kept=True)).decode()}
     return data, {"image/png": {"width": SHOWN_PIXELS, "alt": _finding(figure)}}
 
 
