@@ -350,7 +350,7 @@ def deterministic(config: DeterministicConfig | None = None, seed: int | None = 
     canonical
     """
     if not isinstance(config, DeterministicConfig | None):
-        hint = "; as a decorator, write @wb.deterministic()" * callable(config)
+        hint = "; as a decorator, write @wb.deterministic()" if callable(config) else ""
         raise TypeError(
             f"config must be a DeterministicConfig, not a {type(config).__name__}{hint}"
         )

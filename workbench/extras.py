@@ -32,7 +32,7 @@ def _has_cuda_13() -> bool:
 def missing(extra: str, needed_by: str) -> MissingExtraError:
     name = "cuda13" if extra == "cuda" and _has_cuda_13() else extra
     return MissingExtraError(
-        f"{needed_by} needs the {name} extra{' (not on macOS)' * (extra in _NOT_ON_MACOS)}:"
+        f"{needed_by} needs the {name} extra{' (not on macOS)' if extra in _NOT_ON_MACOS else ''}:"
         f' run `pip install ".[{name}]"` in the clone of reduction-workbench'
     )
 

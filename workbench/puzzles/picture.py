@@ -44,7 +44,7 @@ class _Framed:
         sheet.begin(height + band + 0.1, verdict.headline, subtitle or verdict.setting)
         sheet.boxes(0, 0, 0.11, height + band + 0.1, colour)
         sheet.boxes(LEFT, height, RIGHT - LEFT, band, tint(colour, 0.1))
-        sheet.text(LEFT + 0.1, height + 0.08 + LINE / 2, "Hint" * any(advice), bold=True)
+        sheet.text(LEFT + 0.1, height + 0.08 + LINE / 2, ("Hint" if any(advice) else ""), bold=True)
         for row, line in enumerate(lines):
             ink = GREY if line == verdict.setting else INK
             sheet.text(LEFT + 0.55, height + 0.08 + LINE * (row + 0.5), line, 9, ink)
@@ -72,7 +72,9 @@ def _paint_cells(cells: Cells, sheet: Sheet) -> None:
     starts = [(r, start) for r in range(len(rows)) for start in range(0, rows.shape[1], across)]
     tops = [TOP + 0.2 + 0.24 * place + 0.08 * row for place, (row, _) in enumerate(starts)]
     sheet.begin(tops[-1] + 0.65, "", "")
-    by_row = ", row by row" * (len(rows) > 1) + f", {across} to a line" * (across > 32)
+    by_row = (", row by row" if len(rows) > 1 else "") + (
+        f", {across} to a line" if across > 32 else ""
+    )
     sheet.text(LEFT, TOP + 0.03, f"The elements of {cells.name}{by_row}", bold=True)
     for top, (row, start) in zip(tops, starts, strict=True):
         first = None if row and len(starts) == len(rows) else start  # Columns are numbered once.
@@ -105,7 +107,7 @@ def _paint_lines(lines: Lines, sheet: Sheet) -> None:
         right, seeds = sum(lines.is_right), len(lines.is_right)
         luck = f"The bits were right under {right} of {seeds} seeds"
         sheet.text(
-            LEFT, bottom + 0.12, luck + ", but nothing promises that" * bool(right), bold=True
+            LEFT, bottom + 0.12, luck + (", but nothing promises that" if right else ""), bold=True
         )
         _paint_row(sheet, bottom + 0.28, 2 - np.array(lines.is_right), 0, 0.3)
         _paint_legend(sheet, _NOTES_LEFT, bottom + 0.39, {"right": _KINDS[1], "wrong": _KINDS[2]})

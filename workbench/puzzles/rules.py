@@ -143,7 +143,7 @@ def enforce(puzzle: Puzzle, launch: Launch) -> None:
 def named(name: str, shape: tuple[int, ...], positions: Any, joint: str = ", ") -> str:
     """Such as `x[3], x[5], x[7] and 14 more`."""
     first = [f"{name}{list(map(int, np.unravel_index(at, shape)))}" for at in positions[:3]]
-    return joint.join(first) + f" and {len(positions) - 3:,} more" * (len(positions) > 3)
+    return joint.join(first) + (f" and {len(positions) - 3:,} more" if len(positions) > 3 else "")
 
 
 def sources_of(puzzle: Puzzle, x: Array) -> tuple[tuple[int, ...], list[Array]]:

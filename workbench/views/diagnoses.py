@@ -171,7 +171,7 @@ def _paint_map(sheet: Sheet, name: str, found: ArrayDiff) -> None:
     sheet.boxes(_MAP_LEFT + wide * x, top + tall * y, wide, tall, shades)
     sheet.text(_MAP_LEFT, top + height + 0.16, "0", 8.5, GREY)
     sheet.text(RIGHT, top + height + 0.16, f"{columns - 1:,}", 8.5, GREY, "right")
-    axis = "index along the last axis" + "; darker where more differ" * is_shaded
+    axis = "index along the last axis" + ("; darker where more differ" if is_shaded else "")
     sheet.text(_MAP_LEFT + width / 2, top + height + 0.4, axis, align="center")
     if rows > 1:
         sheet.text(_MAP_LEFT - 0.05, top + 0.06, "0", 8.5, GREY, "right")

@@ -32,7 +32,7 @@ def _decimal(value: Fraction | float, digits: int) -> str:
         return f"{value:.0f}"
     context = decimal.Context(prec=digits)
     text = f"{context.divide(*Fraction(value).as_integer_ratio()):g}"
-    return "≈" * context.flags[decimal.Inexact] + text
+    return ("≈" if context.flags[decimal.Inexact] else "") + text
 
 
 def _in_full(value: Fraction | float, found: Format) -> str:
@@ -86,7 +86,7 @@ def paint_bits(bits: Bits, sheet: Sheet, notes: Sequence[str] = ()) -> None:
         title = f"{short_decimal(bits.value)} in {found} is {bits.hex}"
         whole = int(bits.biased_exponent > 0)
         product = f"({whole} + {bits.fraction:,} / 2{raised(places)}) × 2{raised(bits.exponent)}"
-        subtitle = f"{'−' * bits.sign}{product}. Its last digit, one ulp, is worth"
+        subtitle = f"{'−' if bits.sign else ''}{product}. Its last digit, one ulp, is worth"
         ulp = math.ldexp(1, bits.exponent - places)
         sign = "=" if float(f"{ulp:.3g}") == ulp >= 1e-3 else "≈"
         subtitle += f" 2{raised(bits.exponent - places)} {sign} {ulp:.3g}."

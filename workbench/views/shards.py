@@ -99,7 +99,8 @@ def _paint_folds(sheet: Sheet, exchange: Exchange, left: float, y: float) -> Non
 
 def _paint_results(
     sheet: Sheet, exchange: Exchange, left: float, top: float, reference: str
-) -> None:
+) -> bool:
+    """Returns whether it wrote only the last digits of each."""
     n, changed = exchange.plan.n, exchange.changed
     cells = min(n, _MOST_COLUMNS)
     width = (RIGHT - left) / max(cells, 1)
@@ -118,6 +119,7 @@ def _paint_results(
         sheet.labels(x + width / 2, top + 0.14, ours, 8, np.where(is_changed, PAPER, INK))
         sheet.labels(x + width / 2, top + 0.42, theirs, 8, GREY)
         sheet.labels(left - 0.1, top + 0.42, [reference], 7.5, GREY, "right")
+    return 0 < digits < 2 * exchange.result.itemsize
 
 
 def paint_exchange(
@@ -148,12 +150,12 @@ def paint_exchange(
     numbered = "numbered and " if _paint_messages(sheet, exchange, INDENT, exchanged, row) else ""
     note = f"{messages} to the owners{some}, {numbered}shaded as they arrive"
     sheet.heading(exchanged - 0.17, "The exchange", note)
-    note = "the result: red where its bits change"
+    is_cut = _paint_results(sheet, exchange, INDENT, folded + 0.37, reference)
+    note = f"the result{', by its last hex digits' if is_cut else ''}: red where its bits change"
     if plan.world <= _MOST_SENDERS:
-        note = f"the order of the ranks in each shard's first element, and {note}"
+        note = f"the ranks' order in each shard's first element, and {note}"
     sheet.heading(folded, "The fold", note)
     _paint_folds(sheet, exchange, INDENT, folded + 0.23)
-    _paint_results(sheet, exchange, INDENT, folded + 0.37, reference)
 
 
 def _roundings(order: Order) -> Array:

@@ -192,7 +192,11 @@ def _paint_graph(
     shown = _shown(report, race)
     levels = {each.number: report.levels[each.number] for each in shown}
     at, rows = _positions(levels, top + 0.5, height - 0.75)
-    part = f", {len(shown)} of {len(report.operations):,}" * (len(shown) < len(report.operations))
+    part = (
+        f", {len(shown)} of {len(report.operations):,}"
+        if len(shown) < len(report.operations)
+        else ""
+    )
     if not shown:
         sheet.text(LEFT, top, "Nothing is loaded or stored.", 9, GREY)
         return []

@@ -176,7 +176,11 @@ class Body:
     def _is_comment(self, row: TextRow) -> bool:
         """CSV has no comments, so a line such as `#1,0.5` may be a row."""
         first, *rest = row.cells
-        if self._options.comments or len(row.cells) != self._width or first == "#" * bool(rest):
+        if (
+            self._options.comments
+            or len(row.cells) != self._width
+            or first == ("#" if rest else "")
+        ):
             return True
         has_number, is_spaced = any(map(is_number, rest)), first[1:2] == " "
         if self.has_labels and has_number and not is_spaced:

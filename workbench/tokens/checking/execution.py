@@ -100,7 +100,9 @@ class Access:
     def __repr__(self) -> str:
         manner = f" ({self.ordering}, {self.scope})" if self.scope else ""
         rounds = ", ".join(map(str, self.iteration))
-        when = f" in block {self.block}" * bool(self.block) + f" in round {rounds}" * bool(rounds)
+        when = (f" in block {self.block}" if self.block else "") + (
+            f" in round {rounds}" if rounds else ""
+        )
         return f"{self.name}{manner} of {self.place}{when}, at {self.where}"
 
 

@@ -427,7 +427,7 @@ class Builder:
         """What was there, which only pointers give back, and a token."""
         if op not in _ATOMICS:
             raise ValueError(f"{op!r} is not an atomic operation; use one of {', '.join(_ATOMICS)}")
-        op += "f" * (op == "add" and isinstance(place, Place) and place.element[0] in "fb")
+        op += "f" if op == "add" and isinstance(place, Place) and place.element[0] in "fb" else ""
         return self._access("atomic", place, value, after, (ordering, scope), op)
 
     def barrier(self) -> None:
@@ -449,10 +449,10 @@ class Builder:
             raise ValueError(f"loops and branches are nested past the limit of {DEEPEST}")
         variables, size = self._variables(self._scopes), len(self._lines)
         results, tokens = [self._fresh("t") for _ in variables], [each.token for each in variables]
-        gives = f" -> ({', '.join(['token'] * len(results))})" * bool(results)
+        gives = f" -> ({', '.join(['token'] * len(results))})" if results else ""
         self._scopes.append(_Nesting())
         try:
-            yield variables, ", ".join(results) + " = " * bool(results), gives + " {"
+            yield variables, ", ".join(results) + (" = " if results else ""), gives + " {"
             self._add("}")
             tokens, size = list(map(self._token, results)), len(self._lines)
         finally:
@@ -471,7 +471,7 @@ class Builder:
                 variable.token = self._token(self._fresh("carried"))
             pairs = ", ".join(map("{0.token.name} = {1}".format, variables, firsts))
             header = "for {} in ({} to {}, step {}) : tile<i32>".format(counter, *bounds)
-            self._add(before + header + f" iter_values({pairs})" * bool(pairs) + after)
+            self._add(before + header + (f" iter_values({pairs})" if pairs else "") + after)
             yield Tile(self, counter, (), "i32")
             self._hand_on("continue")
 

@@ -171,7 +171,7 @@ def _header(operation: Operation) -> str:
     types = operation.types and (" " if is_bare else " : ") + operation.types
     if name == "loop":
         pairs = _pairs(operation.regions[0].arguments, operands)
-        return f"loop{pairs}{types}{f' -> {carried}' * bool(carried)} {{"
+        return f"loop{pairs}{types}{f' -> {carried}' if carried else ''} {{"
     text, hints, rest = operation.text.partition(" optimization_hints")
     token = f" token = {operation.token}" if operation.token else ""
     return f"{name} {text}".rstrip() + token + hints + rest + types
@@ -181,7 +181,7 @@ def _lines(region: Region, indent: str, usual_end: str) -> Iterator[str]:
     for operation in region.operations:
         if operation.name == usual_end and not operation.operands:
             continue
-        target = ", ".join(operation.results) + " = " * bool(operation.results)
+        target = ", ".join(operation.results) + (" = " if operation.results else "")
         yield indent + target + _header(operation)
         end = "continue" if operation.name in ("for", "loop") else "yield"
         for place, inner in enumerate(operation.regions):

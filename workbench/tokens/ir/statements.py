@@ -51,7 +51,7 @@ def _renamed(text: str) -> str:
 
 
 def _result(stem: str, place: int) -> str:
-    return f"%{'r' * stem[0].isdigit()}{stem}.{place}"
+    return f"%{'r' if stem[0].isdigit() else ''}{stem}.{place}"
 
 
 def names_in(text: str) -> tuple[str, ...]:

@@ -229,7 +229,9 @@ class Litmus:
         return f"{found}; {self.test.quantifier} {self.test.claim} {verdict}"
 
     def __repr__(self) -> str:
-        lines = (f"  {each}{'  <- satisfies it' * each.satisfies}" for each in self.outcomes)
+        lines = (
+            f"  {each}{'  <- satisfies it' if each.satisfies else ''}" for each in self.outcomes
+        )
         return "\n".join([f"{self.test.name}: {self.summary}", *lines])
 
 
