@@ -1,4 +1,4 @@
-"""A checked tile program: its token graph beside memory, and the barriers that it needs."""
+"""A checked tile program: its token graph beside memory."""
 
 import collections
 import math
@@ -9,10 +9,11 @@ import numpy as np
 from workbench.arrays.adapter import Array
 from workbench.lazy import drawn_by
 from workbench.tokens.checking.execution import Access, members, set_of
-from workbench.tokens.checking.races import Race, Uncovered, last_writers
-from workbench.tokens.checking.report import Elimination, Report, Rewriting
+from workbench.tokens.checking.races import Race, last_writers
+from workbench.tokens.checking.report import Report, Rewriting
 from workbench.tokens.ir.arguments import Tensor
 from workbench.tokens.ir.operations import outline
+from workbench.views.keys import PALE, Key, at_most, paint_keys
 from workbench.views.palette import (
     BLUE,
     FAINT,
@@ -27,7 +28,6 @@ from workbench.views.palette import (
     tint,
 )
 from workbench.views.sheet import LEFT, LINE, RIGHT, TOP, Sheet, clipped
-from workbench.words import counted
 
 _MOST_NODES: Final = 36
 _MOST_ROWS: Final = 8
@@ -36,12 +36,8 @@ _MOST_CELLS: Final = 1 << 24
 _GRAPH_RIGHT: Final = 5.3
 _MEMORY_LEFT: Final = 5.75
 _BY_LINE: Final = tint([GREEN, PINK, SKY], 0.3)
-_MOST_ACCESSES: Final = 24
-_MOST_NOTES: Final = 6
 _MOST_LINES: Final = 18
-_NAMES_MARGIN: Final = 1.95  # For the names of the rows.
-_PLACE_ROW: Final = 0.46
-_PALE: Final = "#aab0ba"
+
 
 _Places: TypeAlias = dict[int, tuple[float, float]]
 
@@ -51,40 +47,13 @@ class Listing(NamedTuple):
     lines: list[str]
 
 
-class _Key(NamedTuple):
-    """An entry of a legend."""
-
-    mark: str  # "arrow", "line", "dashes", "dot" or "hollow".
-    colour: Any
-    words: str
-
-
 _WAITS: Final = {
-    "needed": _Key("arrow", INK, "a wait that must stay"),
-    "spare": _Key("arrow", _PALE, "a wait that can be cut alone"),
-    "unjudged": _Key("arrow", GREY, "a wait"),
+    "needed": Key("arrow", INK, "a wait that must stay"),
+    "spare": Key("arrow", PALE, "a wait that can be cut alone"),
+    "unjudged": Key("arrow", GREY, "a wait"),
 }
-_JOIN: Final = _Key("dot", GREY, "a join of several tokens")
-_LOAD: Final = _Key("hollow", PAPER, "a load")
-_STAYS: Final = _Key("line", INK, "a barrier that stays")
-_GOES: Final = _Key("line", GREEN, "a barrier that can go")
-_DELETED: Final = _Key("dashes", _PALE, "a deleted barrier")
-_GUARDED: Final = _Key("line", BLUE, "one pair that needs a barrier")
-_UNGUARDED: Final = _Key("line", RED, "a race")
-
-
-def _paint_keys(sheet: Sheet, y: float, keys: list[_Key]) -> None:
-    x = LEFT
-    for mark, colour, words in keys:
-        ends = [[(x, y), (x + 0.22, y)]]
-        if mark == "arrow":
-            sheet.arrows(ends, colour, 1.2)
-        elif mark in ("line", "dashes"):
-            sheet.lines(ends, colour, 1.6, dashed=mark == "dashes")
-        else:
-            sheet.dots(x + 0.15, y, *((6, colour) if mark == "dot" else (10, colour, INK)))
-        sheet.text(x + 0.28, y, words, 8, GREY)
-        x += 0.42 + 0.059 * len(words)
+_JOIN: Final = Key("dot", GREY, "a join of several tokens")
+_LOAD: Final = Key("hollow", PAPER, "a load")
 
 
 @drawn_by("views.tokens:paint_replay")
@@ -149,7 +118,7 @@ def _positions(levels: dict[int, int], top: float, height: float) -> tuple[_Plac
 
 def _paint_edges(
     sheet: Sheet, report: Report, shown: list[Access], at: dict[int, Any], radius: float
-) -> list[_Key]:
+) -> list[Key]:
     pasts, visible = report.execution.pasts, set_of(shown)
     waiting = collections.defaultdict(list)
     for access in shown:
@@ -188,7 +157,7 @@ def _paint_edges(
 
 def _paint_graph(
     sheet: Sheet, report: Report, race: Race | None, colours: Array, top: float, height: float
-) -> list[_Key]:
+) -> list[Key]:
     shown = _shown(report, race)
     levels = {each.number: report.levels[each.number] for each in shown}
     at, rows = _positions(levels, top + 0.5, height - 0.75)
@@ -209,7 +178,7 @@ def _paint_graph(
     if race and race.first is not race.second:
         sheet.arcs([(at[race.first.number], at[race.second.number])], RED, 1.6, rise=0.26)
         count = report.racing_pairs + len(report.overlaps)
-        keys.append(_Key("line", RED, f"one of {count:,} races" if count > 1 else "the race"))
+        keys.append(Key("line", RED, f"one of {count:,} races" if count > 1 else "the race"))
     x, y = np.reshape([at[number] for number in levels], (-1, 2)).T
     fills = [colours[each.number] if each.writes else tint(PAPER, 1)[0] for each in shown]
     sheet.dots(x, y, size, fills, INK)
@@ -288,9 +257,9 @@ def paint_replay(replay: Replay, sheet: Sheet) -> None:
     report = replay.report
     race = next(iter(report.races or report.overlaps), None)
     notes = [line for line in repr(report).splitlines()[1:] if line != replay.subject]
-    notes = _at_most(notes, 9)
+    notes = at_most(notes, 9)
     heading, code = replay.code or ("", [])
-    code = _at_most(code, _MOST_LINES)
+    code = at_most(code, _MOST_LINES)
     is_flat = all(math.prod(each.shape[:-1]) == 1 for each in report.execution.binding.tensors)
     height = 2.2 if is_flat and report.depth <= 4 else 3.6
     subtitle = (
@@ -304,16 +273,11 @@ def paint_replay(replay: Replay, sheet: Sheet) -> None:
     colours = _colours(report, race)
     keys = _paint_graph(sheet, report, race, colours, TOP + 0.05, height)
     _paint_memory(sheet, replay, race, colours, TOP + 0.05, height)
-    _paint_keys(sheet, TOP + height + 0.18, keys)
+    paint_keys(sheet, TOP + height + 0.18, keys)
     sheet.notes(notes_top, notes)
     if code:
         sheet.heading(code_top, heading)
         sheet.notes(code_top + 0.25, code)
-
-
-def _at_most(lines: list[str], count: int) -> list[str]:
-    more = f"and {counted(len(lines) - count + 1, 'more line')}"
-    return lines if len(lines) <= count else [*lines[: count - 1], more]
 
 
 def paint_report(report: Report, sheet: Sheet) -> None:
@@ -326,88 +290,3 @@ def paint_report(report: Report, sheet: Sheet) -> None:
 def paint_rewriting(report: Rewriting, sheet: Sheet) -> None:
     code = token_listing(report, "Its new tokens, by line", True)
     paint_replay(Replay(report, 0, report.subject, code), sheet)
-
-
-def _pair(witness: Race | Uncovered | str) -> tuple[int, ...]:
-    if isinstance(witness, str):
-        return ()
-    pair = (witness.first, witness.second) if isinstance(witness, Race) else witness
-    return tuple(sorted(access.number for access in pair))
-
-
-def _why(witness: Race | Uncovered | str | None) -> str:
-    if isinstance(witness, Race):
-        a, b = witness.first, witness.second
-        fault = "are unordered" if a.scope and b.scope else "race"
-        return f"stays, or {a.name} and {b.name} {fault} on {witness.element}"
-    if isinstance(witness, Uncovered):
-        return f"stays, or the flag in {witness.flag.name} does not cover {witness.data.name}"
-    return "can go" if witness is None else f"stays: {witness}"
-
-
-def _row_names(accesses: list[Access]) -> list[str]:
-    """Tiles of two sizes can have one index. The later is then named by its two ends."""
-    firsts: dict[str, tuple[int, int]] = {}
-    names = []
-    for access in accesses:
-        name, tensor = access.place, access.tensor
-        if tensor and access.footprint and len(cells := access.footprint.cells):
-            ends = int(cells[0]), int(cells[-1])
-            if firsts.setdefault(name, ends) != ends:
-                first, last = map(tensor.element, ends)
-                name = f"{first} to {last.removeprefix(tensor.name)}"
-        names.append(name)
-    return names
-
-
-def paint_elimination(found: Elimination, sheet: Sheet) -> None:
-    shown = [each for each in found.execution.accesses[:_MOST_ACCESSES] if each.block == 0]
-    row_names = _row_names(shown)
-    places = sorted({*row_names})
-    rows = {place: min(row, _MOST_ROWS - 1) for row, place in enumerate(places)}
-    names = places if len(places) <= _MOST_ROWS else [*places[: _MOST_ROWS - 1], "other tiles"]
-    every = found.barriers | found.deleted
-    fates = {each: _why(found.kept.get(each)) for each in found.barriers.values()}
-    notes = [f"barrier {b.number} {fates.get(b, 'is deleted')}" for b in sorted(every.values())]
-    notes, races = _at_most(notes, _MOST_NOTES + 1), found.report.races[:1]
-    notes += [f"{race.first.name} and {race.second.name} race on {race.element}" for race in races]
-    top, bottom = TOP + 0.3, TOP + 0.6 + _PLACE_ROW * len(names)
-    count = sum(each.block == 0 for each in found.execution.accesses)
-    part = f": the first {len(shown)} of its {count:,} accesses" if len(shown) < count else ""
-    subtitle = (
-        f"One block, with any loop unrolled{part}. A filled circle writes, and a hollow one loads."
-    )
-    title = f"{clipped(found.execution.name, 30)}: {found.summary}"
-    sheet.begin(bottom + 0.65 + LINE * len(notes), title, subtitle)
-    step = (RIGHT - _NAMES_MARGIN) / (len(shown) + 1)
-    at = [
-        (
-            _NAMES_MARGIN + step * (each.number + 1),
-            top + 0.4 + _PLACE_ROW * rows[row_names[each.number]],
-        )
-        for each in shown
-    ]
-    ys = top + 0.4 + _PLACE_ROW * np.arange(len(names))
-    sheet.lines([[(_NAMES_MARGIN, y), (RIGHT, y)] for y in ys], FAINT)
-    sheet.labels(LEFT, ys, [clipped(name, 24) for name in names], 8, GREY, "left")
-    sheet.text(RIGHT, bottom + 0.06, "program order →", 8, GREY, "right")
-    sheet.text(LEFT, top - 0.12, "barrier", 8, GREY)
-    passages, keys = [p for p in found.passages if p.block == 0 and p.position <= len(shown)], []
-    for place, passage in enumerate(passages := passages[: 2 * _MOST_ACCESSES]):
-        beside = [k for k, other in enumerate(passages) if other.position == passage.position]
-        x = _NAMES_MARGIN + step * (
-            passage.position + (beside.index(place) + 1) / (len(beside) + 1)
-        )
-        barrier, is_deleted = every[passage.operation], passage.operation in found.deleted
-        keys.append(key := _DELETED if is_deleted else _STAYS if barrier in found.kept else _GOES)
-        sheet.lines([[(x, top), (x, bottom - 0.08)]], key.colour, 1.8, dashed=is_deleted)
-        sheet.labels(x, top - 0.12, [str(barrier.number)], 8.5, key.colour, bold=True)
-    for witnesses, key in ((found.kept.values(), _GUARDED), (races, _UNGUARDED)):
-        pairs = [pair for pair in map(_pair, witnesses) if pair and pair[1] < len(shown)]
-        sheet.arcs([(at[a], at[b]) for a, b in pairs], key.colour, 1.5, rise=0.22)
-        keys += [key] * bool(pairs)
-    _paint_keys(sheet, bottom + 0.3, list(dict.fromkeys(keys)))
-    x, y = np.reshape(at, (-1, 2)).T
-    sheet.dots(x, y, 17, tint([BLUE if each.writes else PAPER for each in shown], 0.35), INK)
-    sheet.labels(x, y, [str(each.number) for each in shown], 8.5)
-    sheet.notes(bottom + 0.6, notes)

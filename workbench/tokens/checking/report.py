@@ -192,7 +192,7 @@ class Barrier(NamedTuple):
         return f"barrier {self.number}, at {self.where}"
 
 
-@drawn_by("views.tokens:paint_elimination")
+@drawn_by("views.barriers:paint_elimination")
 class Elimination(list[Barrier]):
     """The barriers that can go, all together.
 
