@@ -61,11 +61,16 @@ def test_a_tensor_that_cannot_be_read_stops_nothing(flawed, capsys):
     assert re.search("skipped 'damaged': .*checksum", printed)
 
 
-def test_the_command_fails_on_damage_and_names_the_way_past_it(flawed, capsys):
+def test_compare_goes_on_past_damage_and_the_command_then_fails(flawed, capsys):
+    found = wb.compare(flawed)
+    assert (list(found), found.faulty) == (["sound"], ["damaged"])
     assert main(["compare", str(flawed)]) == 2
-    assert "(--ignore damaged)" in capsys.readouterr().err
+    printed, error = capsys.readouterr()
+    assert "50 float32 values" in printed
+    assert re.search("damaged.*checksum", error)
     assert main(["compare", str(flawed), "--ignore", "damaged"]) == 0
-    assert "50 float32 values" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="checksum"):
+        wb.compare(flawed, ignore="sound")
 
 
 CASES = [

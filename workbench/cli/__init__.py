@@ -162,7 +162,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             from workbench.cli.compare import compare_file
 
-            print(compare_file(options), flush=True)
+            compare_file(options)
         return status
     except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

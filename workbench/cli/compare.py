@@ -33,11 +33,15 @@ def _as_json(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def compare_file(options: argparse.Namespace) -> str:
+def compare_file(options: argparse.Namespace) -> None:
+    """A faulty tensor is an error, but only once the rest have been printed."""
     reading = load_options(options), selection_of(options), Progress(0)
     found = compare_all(options.file, options.name, *reading, options.accumulate)
-    if not options.json:
-        return repr(found)
-    tensors = {name: _as_json(each) for name, each in found.items()}
-    report = {"tensors": tensors, "skipped": found.skipped, "notes": found.notes}
-    return json.dumps(report, indent=2, allow_nan=False)
+    if options.json:
+        tensors = {name: _as_json(each) for name, each in found.items()}
+        report = {"tensors": tensors, "skipped": found.skipped, "notes": found.notes}
+        print(json.dumps(report, indent=2, allow_nan=False), flush=True)
+    else:
+        print(found, flush=True)
+    if found.faulty:
+        raise ValueError(found.skipped[found.faulty[0]])

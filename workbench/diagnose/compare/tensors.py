@@ -50,11 +50,15 @@ def _summary(compared: Mapping[str, Comparison]) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparisons(Mapping[str, Comparison]):
-    """A Comparison for each array of floats, by name. `skipped` says why each other has none."""
+    """A Comparison for each array of floats, by name. `skipped` says why each other has none.
+
+    Of those, `faulty` names the ones that should have had one, such as a damaged tensor.
+    """
 
     compared: dict[str, Comparison]
     skipped: dict[str, str]
     notes: list[str]
+    faulty: list[str]
 
     def __getitem__(self, name: str) -> Comparison:
         return self.compared[name]
@@ -90,7 +94,7 @@ def _why_not(values: Array) -> str | None:
 def compare_each(
     arrays: Arrays, summed: Callable[[Array], Comparison], bar: Progress
 ) -> Comparisons:
-    found = Comparisons({}, dict(arrays.left_out), list(arrays.notes))
+    found = Comparisons({}, dict(arrays.left_out), list(arrays.notes), [])
     for name in bar.each(arrays):
         if name in arrays.label_columns:
             found.skipped[name] = f"it labels the rows; to sum it, state {option('index', False)}"
@@ -98,15 +102,13 @@ def compare_each(
         try:
             value: Any = arrays.read(name)
             values = value.stacked().present if isinstance(value, Column) else host_array(value)
-        except (UnreadableTypeError, TypeError) as error:
+        except (ValueError, TypeError) as error:
             if len(arrays) == 1:
                 raise
             found.skipped[name] = getattr(error, "reason", str(error))
+            if not isinstance(error, UnreadableTypeError | TypeError):
+                found.faulty.append(name)
             continue
-        except ValueError as error:  # Damage is no mere skip: the command must fail.
-            if len(arrays) == 1:
-                raise
-            raise ValueError(f"{error}; to go on, state {option('ignore', name)}") from None
         if reason := _why_not(values):
             found.skipped[name] = reason
             continue
@@ -114,4 +116,6 @@ def compare_each(
         if isinstance(value, Column) and value.missing is not None:
             gaps = counted(int(value.missing.sum()), "missing value")
             found.notes.append(f"left out of {name!r}: {gaps}")
+    if found.faulty and not found:
+        raise ValueError(found.skipped[found.faulty[0]])
     return found
