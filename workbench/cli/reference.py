@@ -75,4 +75,4 @@ def reference() -> str:
     modules = [module for each in packages.items() for module in _modules(*each)]
     helpers = {"call": _call, "members": _members, "prose": _prose, "example": _example}
     template = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True)
-    return template.render(modules=modules, **helpers)
+    return str(template.render(modules=modules, **helpers))

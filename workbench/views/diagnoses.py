@@ -261,7 +261,7 @@ def paint_parting(found: Parting, sheet: Sheet) -> None:
         )
         if len(found.first.cases) > 1:
             first, second = (
-                f"{name}, {found.first.noun} {found.index:,}" for name in (first, second)
+                f"{name}, for {found.first.noun} [{found.index}]" for name in (first, second)
             )
         paint_difference(found.difference, sheet, (first, second))
         return
