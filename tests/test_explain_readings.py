@@ -44,7 +44,7 @@ def test_a_relative_is_measured_from_its_own_exact_value():
     assert found.judgement == (
         "Some order could be that far from the norm of x, so it may be rounding."
     )
-    assert "distance from the exact norm, in ulps" in words_in(found).texts
+    assert "distance from the exact norm, in ulps" in " ".join(words_in(found).texts)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

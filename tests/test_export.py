@@ -1,6 +1,5 @@
 import base64
 import json
-from unittest import mock
 
 import nbformat
 import pytest
@@ -8,6 +7,7 @@ from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 import workbench as wb
+from tests.pictures import outputs_of
 from workbench.cli import lab, main
 
 pytestmark = pytest.mark.slow
@@ -75,9 +75,7 @@ def test_links_are_followed_within_the_folder_and_no_further(course, site, capsy
 
 
 def test_an_explorer_saved_by_jupyter_becomes_its_picture_under_its_finding(course, site):
-    with mock.patch("workbench.course.asleep.publish_display_data") as published:
-        wb.views.explore_bits()._ipython_display_()
-    calls = (each.args for each in published.call_args_list)
+    calls = outputs_of(wb.views.explore_bits())
     shown = [new_output("display_data", data, metadata=metadata) for data, metadata in calls]
     script = new_output("display_data", {"text/html": "<script src='x.js'></script><i>kept</i>"})
     write(course / "1.ipynb", new_code_cell("", outputs=[*shown, script]))

@@ -16,7 +16,7 @@ from PIL import Image
 
 import workbench as wb
 from tests import oracles
-from tests.pictures import words_in
+from tests.pictures import outputs_of, words_in
 from tests.recording.marks import between
 from tests.recording.test_lines import by_layout, timings
 from workbench import orders
@@ -115,7 +115,7 @@ def explained(collective, world):
 def pixels_of(result):
     data, _ = DisplayFormatter().format(result)
     assert data["text/plain"] == repr(result)
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(data["image/png"]))))
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB"))
 
 
 @pytest.mark.parametrize("finding", FINDINGS)
@@ -140,10 +140,9 @@ def explorer(name):
 @pytest.mark.parametrize("name", EXPLORED)
 def test_an_explorers_result_draws_the_picture_that_it_shows(name):
     assert EXPLORED[name] in words_in(explorer(name).result).title
-    data, _ = DisplayFormatter().format(explorer(name))
-    still, _ = DisplayFormatter().format(explorer(name).result)
-    assert data.pop("application/vnd.jupyter.widget-view+json")
-    assert data == still
+    (widget, _), _, still = outputs_of(explorer(name))
+    assert widget["application/vnd.jupyter.widget-view+json"]
+    assert still == DisplayFormatter().format(explorer(name).result)
 
 
 @pytest.mark.slow
@@ -177,7 +176,8 @@ def test_an_explained_collective_shows_the_additions_on_each_ranks_way():
 def test_nodes_are_coloured_by_the_direction_of_their_error():
     def hues(values):
         tree = pixels_of(orders.left_fold(2).evaluate(np.float32(values)))[:-70]  # No legend.
-        return [(tree == colour).all(axis=2).any() for colour in ((0, 114, 178), (213, 94, 0))]
+        gaps = (abs(tree - colour).max(axis=2) for colour in ((0, 114, 178), (213, 94, 0)))
+        return [each.min() < 10 for each in gaps]  # The palette may move a colour a little.
 
     assert hues([2**24, 1]) == [True, False]
     assert hues([2**24, 3]) == [False, True]

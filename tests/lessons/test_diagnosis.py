@@ -166,7 +166,7 @@ def test_where_the_fits_part(rows):
     )
     words = words_in(found.explanation)
     assert words.title.endswith(f": {folded[0]!s} and {paired[0]!s}")
-    assert {"left_fold, result 0", "numpy_sum, result 0"} < set(words.texts)
+    assert {"left_fold, for result [0]", "numpy_sum, for result [0]"} < set(words.texts)
 
 
 def test_a_long_run_says_that_its_marks_stand_for_several_lines():
