@@ -73,10 +73,12 @@ class DeterministicConfig:
 
     @classmethod
     def strict(cls) -> Self:
+        """All four flags on."""
         return cls(True, True, True, True)
 
     @classmethod
     def relaxed(cls) -> Self:
+        """All four flags off."""
         return cls(False, False, False, False)
 
     @property

@@ -64,6 +64,7 @@ class Op(enum.StrEnum):
         return True
 
     def is_associative(self, dtype: FormatLike) -> bool:
+        """Whether every order gives the same bits: all but a sum or a product of floats."""
         return not (Format.of(dtype).is_float and self in ACCUMULATING)
 
     def identity(self, dtype: FormatLike) -> Any:

@@ -259,6 +259,7 @@ class ExactSum:
         return self._take(exact_total(values, None))
 
     def merge(self, other: "ExactSum") -> Self:
+        """Add all that another holds, which is left as it is."""
         if not isinstance(other, ExactSum):
             raise TypeError(f"merge takes an ExactSum, not a {type(other).__name__}; use add")
         return self._take(other._total)
@@ -279,6 +280,7 @@ class ExactSum:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """The sum that `to_bytes` stored, in this release or an earlier one."""
         restored = cls()
         restored._total = ExactTotal.from_bytes(memoryview(data).tobytes())
         return restored

@@ -115,6 +115,7 @@ class Token:
 
     @classmethod
     def from_id(cls, number: int) -> "Token":
+        """The token with that number."""
         return cls(as_count(number, "a token's id"))
 
     def __repr__(self) -> str:
@@ -160,6 +161,7 @@ class TokenGraph:
         return joined
 
     def dependencies(self, token: Token) -> set[Token]:
+        """Those that it waits for directly."""
         return set(self._waits[self._own(token)])
 
     def transitive_dependencies(self, token: Token) -> set[Token]:

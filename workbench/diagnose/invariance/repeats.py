@@ -95,7 +95,8 @@ class DeterministicComputation(Protocol[Result]):
     True
     """
 
-    def compute(self, config: DeterministicConfig) -> Result: ...
+    def compute(self, config: DeterministicConfig) -> Result:
+        """Do the work once, and return what is to be compared."""
 
 
 def run_deterministic(

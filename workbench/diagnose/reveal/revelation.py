@@ -290,17 +290,21 @@ class Revelation:
         return found
 
     def to_json(self) -> str:
+        """All of it, as text that every later release reads."""
         return _written(self.verdict, self.words, self.calls, self.model)
 
     @classmethod
     def from_json(cls, text: str) -> "Revelation":
+        """What `to_json` wrote."""
         return cls(*_read(text))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write its JSON, in place of any file at that path."""
         Path(path).expanduser().write_text(self.to_json() + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Revelation":
+        """What `save` wrote."""
         return cls.from_json(Path(path).expanduser().read_text(encoding="utf-8-sig"))
 
     def __eq__(self, other: object) -> bool:

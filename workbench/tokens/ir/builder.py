@@ -301,6 +301,7 @@ class Builder:
         return self.tile(a, shape, widest.element), self.tile(b, shape, widest.element)
 
     def truth(self, value: Any, shape: tuple[int, ...]) -> Tile:
+        """A mask of that shape, true where the value is not zero."""
         is_number = isinstance(value, Tile) and value.element != "i1"
         return self.tile(value != 0 if is_number else value, shape, "i1")
 
@@ -324,6 +325,7 @@ class Builder:
         return TensorView(base, sizes, strides)
 
     def block_id(self, axis: int = 0) -> Tile:
+        """This block's place along an axis of the grid."""
         if as_count(axis, "axis") > 2:
             raise ValueError(f"a grid has the axes 0, 1 and 2, not {axis}")
         names = [self._fresh("block") for _ in range(3)]
@@ -331,6 +333,7 @@ class Builder:
         return Tile(self, names[axis], (), "i32")
 
     def arange(self, n: int) -> Tile:
+        """A tile of the integers from 0 to `n - 1`."""
         shape = (as_count(n, "n", least=1),)
         return Tile(self, self.emit(f"iota : {tile_type(shape, 'i32')}"), shape, "i32")
 
@@ -412,6 +415,7 @@ class Builder:
         ordering: str = "weak",
         scope: str | None = None,
     ) -> Token:
+        """Write a value once the tokens in `after` are done, and give a token for that."""
         return self._access("store", place, value, after, (ordering, scope))[1]
 
     def atomic(
@@ -488,6 +492,7 @@ class Builder:
             self._hand_on("yield")
 
     def otherwise(self) -> None:
+        """Start the other branch of the `when` that it stands in."""
         if (tokens := self._scopes[-1].on_entry) is None:
             raise ValueError("otherwise() stands once, directly inside `with program.when(...):`")
         self._hand_on("yield")
