@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import json
+import re
 from typing import Any, Final
 
 from workbench import tokens
@@ -107,8 +108,10 @@ def explore_tokens(
 
 
 def _shapes(typed: str) -> list[Any]:
+    # The lessons write a shape as NumPy does: (1, 256), or (64,).
+    listed = re.sub(r",?\s*\)", "]", typed[:1000]).replace("(", "[")
     try:
-        shapes: list[Any] = json.loads(f"[{typed[:1000]}]")
+        shapes: list[Any] = json.loads(f"[{listed}]")
     except (ValueError, RecursionError):
         raise ValueError(
             "type a shape for each array and a number for each scalar, such as [256, 256], [64], 3"

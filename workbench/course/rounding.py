@@ -222,7 +222,8 @@ def paint_stall(stall: Stall, sheet: Sheet) -> None:
     findings += [f"overflows in {joined(lost)}"] if lost else []
     title = f"The total {'. It '.join(findings)}" if findings else "No total stops growing"
     subtitle = f"A loop adds {short_decimal(stall.addend)} to its total {stall.n:,} times"
-    subtitle += f", in a {stall.accumulator} accumulator." if stall.accumulator else "."
+    wide = f", in a {stall.accumulator} accumulator. Each total is shown in the data's format."
+    subtitle += wide if stall.accumulator else "."
     added = [f"{float(value):.9g} in {name}" for name, value in stall.rounded.items()]
     notes = [f"On the way in, it is rounded to about {joined(added)}."] if added else []
     sheet.begin(HEIGHT + LINE * len(notes), title, subtitle)

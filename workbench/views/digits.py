@@ -53,7 +53,8 @@ def rounded_on_the_way_in(numerals: Sequence[Numeral], found: Format) -> str:
     """One line about those that the format cannot hold, if there are any."""
     if not (rounded := [each for each in numerals if each.lost]):
         return ""
-    more = f". {found} rounds {len(rounded) - 1:,} more too" if rounded[1:] else ""
+    others = counted(len(rounded) - 1, "other number")
+    more = f". {found} rounds {others} too" if rounded[1:] else ""
     return f"On the way in, {_way_in(rounded[0], found)}{more}."
 
 
