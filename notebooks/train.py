@@ -12,6 +12,8 @@ import workbench as wb
 
 RANKS, BATCH, HIDDEN, STEPS, RATE = 12, 16, 32, 250, 0.5
 comm = MPI.COMM_WORLD
+if comm.size > RANKS:
+    sys.exit(f"{RANKS} logical ranks cannot keep {comm.size} processes busy; start fewer")
 
 # Points in a square, with a constant third input. The label says if a point is inside a circle.
 points = 2 * wb.data.well_behaved(RANKS * BATCH * 3).reshape(RANKS, BATCH, 3) - 1

@@ -84,6 +84,16 @@ def _prose(lesson):
     return " ".join(" ".join(cell.source for cell in cells if cell.cell_type == "markdown").split())
 
 
+def edited(lesson, words, *changes):
+    """The one cell of code that has `words`, with each old text replaced by the one after it."""
+    cells = nbformat.read(NOTEBOOKS[lesson], as_version=4).cells
+    [source] = [cell.source for cell in cells if cell.cell_type == "code" and words in cell.source]
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in source, old
+        source = source.replace(old, new)
+    return source
+
+
 def says(lesson, *claims):
     """Ties a test to the words that it backs, so that neither can change without the other."""
     for claim in claims:

@@ -369,9 +369,10 @@ def test_lesson_2s_table_of_orders():
 
 
 def test_lesson_2s_things_to_try():
-    says(2, "The nodes turn white", "Then type `1e30, 1, -1e30`")
-    for numbers, rounds in (("", False), ("1e30, 1, -1e30", True)):
+    says(2, "The nodes turn white", "`1e30, 1, -1e30, 1`, and `left_fold` parts from `pairwise`")
+    for numbers, rounds in (("", False), ("1e30, 1, -1e30, 1", True)):
         traces = views.explore_orders(accumulate="float64", numbers=numbers).result.traces
+        assert (traces[0].result != traces[1].result) == rounds
         assert [each.errors[each.order.n : -1].any() for each in traces] == [rounds] * 2
     says(2, "`((0+((1+2)+(3+4)))+5)` is one")
     x = np.float32([2**24, 1, 1, 1, 1, -(2**24)])

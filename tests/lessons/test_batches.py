@@ -9,7 +9,7 @@ import pytest
 
 import workbench as wb
 from tests import oracles
-from tests.lessons.support import NOTEBOOKS, says
+from tests.lessons.support import NOTEBOOKS, edited, says
 from tests.oracles import assert_same_bits
 
 pytestmark = pytest.mark.slow
@@ -75,3 +75,12 @@ def test_the_real_model_moves_until_it_is_pinned(capsys):
     plain, *_, pinned = capsys.readouterr().out.splitlines()
     assert "elements differ" in plain
     assert pinned.startswith("The same bits")
+
+
+def test_a_batch_can_be_larger_than_the_list_of_prompts(story, model):
+    prompts = torch.stack([story["encode"](f"The {hero}") for hero in story["HEROES"]])
+    names = story | {"torch": torch, "model": model, "prompts": prompts}
+    names |= {"alone": ["The", "fox", "left"], "CHOICES": range(4)}
+    exec(edited(18, "def logits_in_a_batch_of").partition("\n\n\n")[0], names)
+    with wb.pin_torch(strict=True):
+        assert torch.equal(*map(names["logits_in_a_batch_of"], (1, 2 * len(prompts))))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.lessons.support import says
+from tests.lessons.support import edited, says
 from tests.oracles import assert_same_bits
 
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
@@ -59,7 +59,7 @@ def test_the_saved_runs_show_what_the_prose_promises():
     assert set(sums) != {"128.0"}
     assert "error, race" in hasty
     assert re.search(r"(?s)the sum is 128\.0\n.*error, race", saved_output("Under seed"))
-    first, *others = saved_output("pagerank[2, 32]").splitlines()
+    first, *others = saved_output("pagerank[blocks, 32]").splitlines()
     assert others == [first] * 2
 
 
@@ -120,3 +120,13 @@ def test_a_rising_distance_is_the_pairwise_order():
         *("t < half", "t % (2 * half) == 0", "half //= 2", "half *= 2"),
     )
     assert (run.order(*arrays), kinds(run)) == (wb.orders.pairwise(128), [])
+
+
+def test_the_tree_s_cell_shows_a_fault_that_the_tree_hides(capsys):
+    leaving = "    cache[t] = x[t]", "    if t >= len(x):\n        return\n    cache[t] = x[t]"
+    names = {"cuda": cuda, "np": np, "wb": wb, "values": np.ones(96, np.float32)}
+    with wb.emulated_gpu():
+        names |= {"x": cuda.to_device(names["values"]), "out": cuda.device_array(1, np.float32)}
+        exec(edited(9, "def block_sum", *leaving), names)
+        exec(edited(9, "run.leaves"), names)
+    assert re.search(r"(?s)error, uninitialised.*96 of the 96", capsys.readouterr().out)
