@@ -53,7 +53,8 @@ def test_every_control_redraws_the_picture(name, values):
 @pytest.mark.parametrize(
     ("name", "control", "text", "cause"),
     [
-        ("explore_bits", "number", "1 2", "type one number"),
+        ("explore_bits", "number", "1 2", "there are 2"),
+        ("explore_bits", "number", "", "there is none"),
         ("explore_bits", "number", "1e39", "too large for float32"),
         ("explore_addition", "numbers", "1", "from 2 to 6 numbers"),
         ("explore_addition", "numbers", "one, 2, 3", "is not a number"),

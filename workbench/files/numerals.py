@@ -154,7 +154,8 @@ def typed_numerals(text: str, target: Format) -> list[Numeral]:
 def typed_numeral(text: str, target: Format) -> Numeral:
     _check_comma(text.strip())
     if len(numerals := typed_numerals(text, target)) != 1:
-        raise ValueError(f"type one number, such as 0.1 or 2**-24, not {len(numerals)}")
+        found = f"there are {len(numerals)}" if numerals else "there is none"
+        raise ValueError(f"type one number, such as 0.1 or 2**-24; {found}")
     return numerals[0]
 
 
