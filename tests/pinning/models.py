@@ -22,7 +22,15 @@ def threads(count):
 
 
 def pattern(x):
-    return x.detach().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+    # Not contiguous(), which leaves a lone element its stride.
+    return (
+        x.detach()
+        .clone(memory_format=torch.contiguous_format)
+        .view(-1)
+        .view(torch.uint8)
+        .numpy()
+        .tobytes()
+    )
 
 
 def answer(output):

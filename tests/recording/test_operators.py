@@ -226,12 +226,12 @@ def first_module_that_moves(model, alone, other):
     """By hooks, and by looking for each row's bytes."""
 
     def rows_of(run):
-        seen = {}
+        seen = []  # By call, since a module such as a dropout may be called early and late.
 
         def note(name, _module, _inputs, output):
             x = output[0] if isinstance(output, tuple) else output
             if isinstance(x, torch.Tensor):
-                seen.setdefault(name, set()).update(map(pattern, x.reshape(-1, x.shape[-1])))
+                seen.append((name, set(map(pattern, x.reshape(-1, x.shape[-1])))))
 
         with contextlib.ExitStack() as hooks:
             for name, module in model.named_modules():
@@ -239,8 +239,9 @@ def first_module_that_moves(model, alone, other):
             run()
         return seen
 
-    ours, theirs = rows_of(alone), rows_of(other)
-    return next((name for name, rows in ours.items() if not rows <= theirs[name]), None)
+    theirs = {(name, row) for name, rows in rows_of(other) for row in rows}
+    moved = (name for name, rows in rows_of(alone) if any((name, r) not in theirs for r in rows))
+    return next(moved, None)
 
 
 @pytest.mark.parametrize(
