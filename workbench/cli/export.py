@@ -13,7 +13,7 @@ from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from traitlets.config import Config
 
-from workbench.cli.lab import COURSE, LESSONS
+from workbench.cli.lab import LESSONS, course_files
 from workbench.cli.reference import reference
 from workbench.course.asleep import NOTE, WIDGET
 
@@ -110,7 +110,9 @@ def _is_exported(path: Path) -> bool:
     return path.is_file() and _MARK in path.read_bytes()
 
 
-def _notebooks_in(source: Path) -> list[Path]:
+def _notebooks_in(source: Path | None) -> list[Path]:
+    if source is None:
+        return [each for each in course_files() if each.suffix == ".ipynb"]
     if not source.is_dir():
         raise ValueError(f"{source} is not a folder; name the folder that holds the notebooks")
     if not (notebooks := sorted(source.glob("[!.]*.ipynb"))):
@@ -125,7 +127,7 @@ def export(folder: Path | None, destination: Path) -> list[str]:
     warning for each link that leads nowhere.
     """
     source = folder or LESSONS
-    notebooks = _notebooks_in(folder) if folder else [p for p in COURSE if p.suffix == ".ipynb"]
+    notebooks = _notebooks_in(folder)
     is_taken = destination.exists() and (destination.is_file() or any(destination.iterdir()))
     if is_taken and not _is_exported(destination / "index.html"):
         raise ValueError(f"{destination} exists and is no earlier export; name another with --to")

@@ -8,9 +8,12 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parents[1]
 _IS_INSTALLED = (_PACKAGE / "notebooks").is_dir()
 LESSONS = (_PACKAGE if _IS_INSTALLED else _PACKAGE.parent) / "notebooks"
-# In a clone, people keep their own files beside these.
-COURSE = [LESSONS / name for name in (LESSONS / "course.txt").read_text("utf-8").split()]
 _WARM_UP = "import workbench; run = workbench.run_kernel('auto', [1.0]); run.order, run.races"
+
+
+def course_files() -> list[Path]:
+    """They are listed, since in a clone people keep their own files beside them."""
+    return [LESSONS / name for name in (LESSONS / "course.txt").read_text("utf-8").split()]
 
 
 def notebook_folder(directory: str | None) -> Path:
@@ -21,7 +24,7 @@ def notebook_folder(directory: str | None) -> Path:
     if folder.is_file():
         raise ValueError(f"{folder} is a file; name a folder for the notebooks")
     folder.mkdir(parents=True, exist_ok=True)
-    for original in COURSE:
+    for original in course_files():
         if original.is_file() and not os.path.lexists(copy := folder / original.name):
             # Not shutil.copy, which would pass on the permissions of a read-only install.
             with copy.open("xb") as file:
