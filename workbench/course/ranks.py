@@ -1,6 +1,7 @@
 """The lessons on sums across ranks: an exchange of shards, and an all-reduce's routes."""
 
 import dataclasses
+import functools
 from typing import Any, Final
 
 import numpy as np
@@ -48,7 +49,7 @@ class Routes:
     element: int
     trace: Trace
 
-    @property
+    @functools.cached_property
     def changes(self) -> dict[str, Array]:
         """For each other setting, the elements whose bits it moves."""
         ours = patterns_of(self.result)

@@ -72,9 +72,8 @@ def _paint_cells(cells: Cells, sheet: Sheet) -> None:
     starts = [(r, start) for r in range(len(rows)) for start in range(0, rows.shape[1], across)]
     tops = [TOP + 0.2 + 0.24 * place + 0.08 * row for place, (row, _) in enumerate(starts)]
     sheet.begin(tops[-1] + 0.65, "", "")
-    by_row = (", row by row" if len(rows) > 1 else "") + (
-        f", {across} to a line" if across > 32 else ""
-    )
+    by_row = ", row by row" if len(rows) > 1 else ""
+    by_row += f", {across} to a line" if across > 32 else ""
     sheet.text(LEFT, TOP + 0.03, f"The elements of {cells.name}{by_row}", bold=True)
     for top, (row, start) in zip(tops, starts, strict=True):
         first = None if row and len(starts) == len(rows) else start  # Columns are numbered once.

@@ -56,10 +56,10 @@ def paint_divergence(found: Divergence, sheet: Sheet) -> None:
     notes = notes if len(notes) <= _MOST_NOTES else [*notes[: _MOST_NOTES - 1], "…"]
     top = _FOOT + 0.95 if events else TOP
     subtitle = lines[0].strip() if lines and lines[0].startswith("    ") else ""
-    title = clipped(found.summary.rpartition(f" of {found.module}")[0] or found.summary, 110)
+    title = found.summary.rsplit(f" of {found.module}", 1)[0] if found.module else found.summary
     sheet.begin(
         top + LINE * len(notes) + 0.1,
-        title,
+        clipped(title, 110),
         clipped(f"In the module {found.module}" if found.module else subtitle, 130),
     )
     sheet.notes(top, notes)

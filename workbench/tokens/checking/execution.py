@@ -100,9 +100,8 @@ class Access:
     def __repr__(self) -> str:
         manner = f" ({self.ordering}, {self.scope})" if self.scope else ""
         rounds = ", ".join(map(str, self.iteration))
-        when = (f" in block {self.block}" if self.block else "") + (
-            f" in round {rounds}" if rounds else ""
-        )
+        when = f" in block {self.block}" if self.block else ""
+        when += f" in round {rounds}" if rounds else ""
         return f"{self.name}{manner} of {self.place}{when}, at {self.where}"
 
 
